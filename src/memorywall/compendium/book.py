@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,10 +41,8 @@ def render_book(
     with TemporaryDirectory() as scratch, whole_or_absent(html) as partial:
         source = Path(scratch) / "book"
         _stage(source, book_files(skipped), dataset, pages, notebooks)
-        if repository:
-            config = yaml.safe_load((source / "_config.yml").read_text(encoding="utf-8"))
-            config["sphinx"]["config"] |= {f"repository_{key}": it for key, it in repository.items()}
-            (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        with _edited(source / "_config.yml") as config:
+            config["sphinx"]["config"] |= {f"repository_{key}": it for key, it in (repository or {}).items()}
         _build(source, partial)
 
 
@@ -59,9 +58,8 @@ def render_chapter(results: Path, study: str, pages: dict[str, str], notebook: s
         entries = [{"file": page} for page in (f"notebooks/{study}", *others)]
         contents = {"format": "jb-book", "root": chapter, "chapters": entries}
         (source / "_toc.yml").write_text(yaml.safe_dump(contents), encoding="utf-8")
-        config = yaml.safe_load((source / "_config.yml").read_text(encoding="utf-8"))
-        config["sphinx"]["config"]["suppress_warnings"] += ["myst.xref_missing", "ref"]
-        (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        with _edited(source / "_config.yml") as config:
+            config["sphinx"]["config"]["suppress_warnings"] += ["myst.xref_missing", "ref"]
         _build(source, partial)
 
 
@@ -95,15 +93,20 @@ def _stage(
         nbformat.write(_for_appendix(group, executed), source / f"notebooks/{group}.ipynb")
 
     # An executed page's Markdown stays, unread, so that links to it resolve.
-    config = yaml.safe_load((source / "_config.yml").read_text(encoding="utf-8"))
-    config["exclude_patterns"] = ["_build", "downloads", *(f"{page}.md" for page in pages)]
-    (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    with _edited(source / "_config.yml") as config:
+        config["exclude_patterns"] = ["_build", "downloads", *(f"{page}.md" for page in pages)]
 
     files = [*source.rglob("*.md"), *source.glob("notebooks/*.ipynb")]
     names = [file.relative_to(source).with_suffix("").as_posix() for file in files]
-    contents = yaml.safe_load((source / "_toc.yml").read_text(encoding="utf-8"))
-    expand_globs(contents, names, list(notebooks))
-    (source / "_toc.yml").write_text(yaml.safe_dump(contents), encoding="utf-8")
+    with _edited(source / "_toc.yml") as contents:
+        expand_globs(contents, names, list(notebooks))
+
+
+@contextmanager
+def _edited(file: Path) -> Iterator[dict[str, Any]]:
+    content = yaml.safe_load(file.read_text(encoding="utf-8"))
+    yield content
+    file.write_text(yaml.safe_dump(content), encoding="utf-8")
 
 
 def _for_appendix(group: str, executed: str) -> nbformat.NotebookNode:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from memorywall.errors import InputError
 from memorywall.execute.forecast import forecast_seconds
 from memorywall.execute.steps import write_script
-from memorywall.plan.link_rates import LinkRates
+from memorywall.plan.link_rates import LinkRates, scaled
 from memorywall.plan.planner import DEFAULT_OVERHEAD, checked_caps, make_plan
 from memorywall.plan.problem import Problem
 from memorywall.plan.resident import resident_plan
@@ -71,12 +71,12 @@ def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> _Judged:
 
     low, high, share = _SLOWEST, 1.0, 1.0
     for _ in range(1 + _BISECTIONS):
-        problem = Problem(graph, _scaled(rates.alone, share))
+        problem = Problem(graph, scaled(rates.alone, share))
         low, high = (share, high) if keeps_cap(draft(problem, cap * problem.total_seconds)) else (low, share)
         if low == high:
             break
         share = math.sqrt(low * high)
-    keeps_cap(make_plan(graph, _scaled(rates.alone, low), max_overhead=cap, method="scalable").plan)
+    keeps_cap(make_plan(graph, scaled(rates.alone, low), max_overhead=cap, method="scalable").plan)
     return min(within, key=lambda it: (it.bytes, it.overhead))
 
 
@@ -105,7 +105,3 @@ def _judge(graph: TaskGraph, rates: LinkRates, plan: Plan) -> _Judged:
     )
     seconds = forecast_seconds(graph, script, rates) + COPY_COST * copying
     return _Judged(plan, script.device_bytes, seconds / sum(it.seconds for it in graph.tasks.values()) - 1)
-
-
-def _scaled(link: Link, share: float) -> Link:
-    return Link(share * link.to_device_bytes_per_s, share * link.to_host_bytes_per_s, link.latency_s)

@@ -8,3 +8,7 @@ from memorywall.records.graph_file import Link
 class LinkRates(NamedTuple):
     alone: Link
     shared: Link  # while the other direction is busy
+
+
+def scaled(link: Link, share: float) -> Link:
+    return Link(share * link.to_device_bytes_per_s, share * link.to_host_bytes_per_s, link.latency_s)

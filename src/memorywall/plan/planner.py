@@ -88,21 +88,27 @@ def make_plan(
     )
 
 
+def checked_limits(overhead: float | None, memory: float | None) -> tuple[float | None, int | None]:
+    """The caps as a user gives them. With neither, the overhead is the default."""
+    if memory is not None:
+        memory = int(checked_number("the cap on memory", memory, 1e30))
+        if overhead is None:
+            return None, memory
+    overhead = DEFAULT_OVERHEAD if overhead is None else overhead
+    return checked_number("the cap on overhead", overhead, 1e9), memory
+
+
 def checked_caps(problem: Problem, overhead: float | None, memory: int | None) -> Caps:
     if not problem.total_seconds:
         raise InputError("every task takes 0 seconds, so overhead has no meaning. Give the tasks' times.")
-    if memory is not None:
-        memory = int(checked_number("the cap on memory", memory, 1e30))
-        if memory < problem.lower_bound_bytes:
-            task = problem.task_names[problem.task_bytes.argmax()]
-            raise InputError(
-                f"task {brief(task)} needs {exact_bytes(problem.lower_bound_bytes)} at once, more than "
-                f"the cap of {exact_bytes(memory)}. Raise the cap, or split the task."
-            )
-        if overhead is None:
-            return Caps(None, memory)
-    share = checked_number("the cap on overhead", DEFAULT_OVERHEAD if overhead is None else overhead, 1e9)
-    return Caps(share * problem.total_seconds, memory)
+    overhead, memory = checked_limits(overhead, memory)
+    if memory is not None and memory < problem.lower_bound_bytes:
+        task = problem.task_names[problem.task_bytes.argmax()]
+        raise InputError(
+            f"task {brief(task)} needs {exact_bytes(problem.lower_bound_bytes)} at once, more than "
+            f"the cap of {exact_bytes(memory)}. Raise the cap, or split the task."
+        )
+    return Caps(None if overhead is None else overhead * problem.total_seconds, memory)
 
 
 def _scalable(problem: Problem, caps: Caps, progress: Progress) -> Outcome:

@@ -13,10 +13,10 @@ from memorywall.records.program_file import TorchProgram
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.prediction import predict_on
 from memorywall.workloads.allocator import aligned
-from memorywall.workloads.aten.buckets import in_buckets, listed_elements
-from memorywall.workloads.aten.duplicates import without_duplicates
-from memorywall.workloads.aten.effects import effects_of, traits_by_name
+from memorywall.workloads.aten.buckets import listed_elements
+from memorywall.workloads.aten.effects import traits_by_name
 from memorywall.workloads.aten.lowering import lowered
+from memorywall.workloads.aten.portions import portions
 from memorywall.workloads.aten.tasks import Chore, Expense, steady_step
 from memorywall.workloads.steady_step import SteadyStep
 
@@ -47,13 +47,13 @@ def step_on(program: TorchProgram, device: Device) -> SteadyStep:
         within = {it.buffer for call in calls for it in call.tensors if it.buffer >= len(recording.storages)}
         workspace = sum(aligned(made.buffers[it].bytes) for it in within)
         expenses.append(Expense(sum(next(seconds) for _ in calls), workspace))
-    operators, work = without_duplicates(recording, traits_by_name), []
-    for piece in in_buckets(operators):
-        whole, expense = operators[piece.place], expenses[piece.place]
-        part = piece.of(whole)
+    work = []
+    for piece, part, effects in portions(recording, traits_by_name):
+        expense = expenses[piece.place]
         if piece.items:
-            expense = Expense(expense.seconds * listed_elements(part) / max(listed_elements(whole), 1))
-        work.append(Chore(part, effects_of(part, traits_by_name(part)), expense))
+            share = listed_elements(part) / max(listed_elements(recording.operators[piece.place]), 1)
+            expense = Expense(share * expense.seconds)
+        work.append(Chore(part, effects, expense))
     return steady_step(recording, work, expenses, made.library_bytes)
 
 

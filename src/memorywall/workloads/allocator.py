@@ -5,11 +5,11 @@ Reuse matters to a cache: a buffer that is written again while still in L2 never
 
 from typing import NamedTuple
 
-# PyTorch's sizes. Requests up to `_SMALL` have segments of their own.
-_SMALL = 2**20
+# PyTorch's sizes. Requests up to `SMALL_BYTES` have segments of their own.
+SMALL_BYTES = 2**20
 _ALIGNMENT = 512
-_PAGE = 2 * 2**20
-_SHARED_BELOW = 10 * 2**20
+PAGE_BYTES = 2 * 2**20
+SHARED_BELOW_BYTES = 10 * 2**20
 _SHARED_SEGMENT = 20 * 2**20
 
 
@@ -41,13 +41,13 @@ class Allocator:
 
     def allocate(self, size: int) -> int:
         needed = aligned(size)
-        small = needed <= _SMALL
+        small = needed <= SMALL_BYTES
         block = min((b for b in self._free if b.small == small and b.size >= needed), default=None)
         if block is None:
             block = self._new_segment(needed, small)
         else:
             self._free.remove(block)
-        if block.size - needed > (0 if small else _SMALL):
+        if block.size - needed > (0 if small else SMALL_BYTES):
             self._free.append(_Block(block.size - needed, block.address + needed, block.segment, small))
             block = _Block(needed, block.address, block.segment, small)
         self._used[block.address] = block
@@ -63,6 +63,10 @@ class Allocator:
         self._free.append(_Block(end - start, start, block.segment, block.small))
 
     def _new_segment(self, needed: int, small: bool) -> _Block:
-        size = _SHARED_SEGMENT if not small and needed < _SHARED_BELOW else -(-needed // _PAGE) * _PAGE
+        size = (
+            _SHARED_SEGMENT
+            if not small and needed < SHARED_BELOW_BYTES
+            else -(-needed // PAGE_BYTES) * PAGE_BYTES
+        )
         address = self.reserve(size)
         return _Block(size, address, address, small)

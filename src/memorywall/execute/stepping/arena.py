@@ -1,7 +1,8 @@
 """One allocation on the GPU, in which operators are made to put their results at chosen addresses.
 
 Most operators allocate their own results. So while one is captured in a CUDA graph, all the arena but one gap
-is taken, and PyTorch's allocator has no other place to give it.
+is taken, and PyTorch's allocator has no other place to give it. Small requests have segments of their own,
+so they cannot be steered.
 """
 
 import warnings
@@ -13,9 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import UntypedStorage
 
-SMALL_BYTES = 2**20  # the allocator keeps requests up to this size apart, so they cannot be steered
-_PAGE = 2 * 2**20
-_LEAST_BYTES = 10 * 2**20  # for less, it would reserve more than was asked
+from memorywall.workloads.allocator import PAGE_BYTES, SHARED_BELOW_BYTES
+
 _OWNER = "arena"  # an attribute of a storage, which keeps its memory alive
 
 
@@ -48,8 +48,8 @@ def _captured(device: torch.device, pool: Any) -> Iterator[torch.cuda.CUDAGraph]
 
 
 def size_for(packed_bytes: int) -> int:
-    """With a page at each end, so that what lies beside a gap is never small."""
-    return max((-(-packed_bytes // _PAGE) + 2) * _PAGE, _LEAST_BYTES)
+    """With a page at each end, so that what lies beside a gap is never small. It has its own segment."""
+    return max((-(-packed_bytes // PAGE_BYTES) + 2) * PAGE_BYTES, SHARED_BELOW_BYTES)
 
 
 class Arena:
@@ -81,7 +81,7 @@ class Arena:
     def gap(self, offset: int, size: int) -> Iterator[None]:
         """Within a capture. What is allocated here must be dropped before the next gap is opened."""
         below, gap, above = (
-            self._take(it) for it in (_PAGE + offset, size, self._size - _PAGE - offset - size)
+            self._take(it) for it in (PAGE_BYTES + offset, size, self._size - PAGE_BYTES - offset - size)
         )
         if self.offset_of(gap) != offset:
             raise CaptureError("PyTorch's allocator has other settings than its own")
@@ -96,11 +96,11 @@ class Arena:
         torch.cuda.synchronize()
 
     def offset_of(self, storage: UntypedStorage) -> int:
-        return storage.data_ptr() - self._start - _PAGE
+        return storage.data_ptr() - self._start - PAGE_BYTES
 
     def at(self, offset: int, size: int) -> UntypedStorage:
         storage = torch._C._construct_storage_from_data_pointer(
-            self._start + _PAGE + offset, self._device, size
+            self._start + PAGE_BYTES + offset, self._device, size
         )
         setattr(storage, _OWNER, self)
         return storage

@@ -80,8 +80,8 @@ def hollow_out(storage: UntypedStorage) -> None:
     storage.resize_(0)
 
 
-def hollow_tensor(view: View, device: torch.device, size: int = 0) -> Tensor:
-    storage = UntypedStorage(max(size, extent(view)), device=device)
+def hollow_tensor(view: View, device: torch.device) -> Tensor:
+    storage = UntypedStorage(extent(view), device=device)
     tensor = laid_over(storage, view)
     hollow_out(storage)
     return tensor

@@ -2,33 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from memorywall.execute.stepping.operators import leaves, traits_by_schema
+from memorywall.execute.stepping.operators import traits_by_schema
 from memorywall.execute.stepping.trace import Trace
 from memorywall.plan.steady.planner import StepPlan
-from memorywall.workloads.aten.buckets import Piece, in_buckets
-from memorywall.workloads.aten.duplicates import without_duplicates
-from memorywall.workloads.aten.effects import Effects, effects_of
-from memorywall.workloads.aten.recording import Operator, Recording
+from memorywall.workloads.aten.portions import Portion, portions
+from memorywall.workloads.aten.recording import Recording
 from memorywall.workloads.aten.tasks import place_in
 
 _MOST_BACKED_UP_BYTES = 2**16
 _SURELY_OVER_SECONDS = 2e-3
-
-
-class Portion(NamedTuple):
-    """An operator of the trace, or its piece for one bucket."""
-
-    piece: Piece
-    operator: Operator
-    effects: Effects
-
-    @property
-    def is_followed(self) -> bool:
-        """Whether its numbers change from call to call."""
-        has_numbers = any(isinstance(it, int | float | Tensor) for it in leaves(self.operator.arguments))
-        return self.operator.phase == "optimiser" and has_numbers
 
 
 class Arranged(NamedTuple):
@@ -62,11 +44,7 @@ class Listing(NamedTuple):
 
 def arranged(trace: Trace) -> Arranged:
     recording = trace.recording()
-    operators = without_duplicates(recording, traits_by_schema)
-    pieces = [(it, it.of(operators[it.place])) for it in in_buckets(operators)]
-    return Arranged(
-        recording, [Portion(piece, it, effects_of(it, traits_by_schema(it))) for piece, it in pieces]
-    )
+    return Arranged(recording, portions(recording, traits_by_schema))
 
 
 def listing_of(trace: Trace, made: Arranged, plan: StepPlan) -> Listing:

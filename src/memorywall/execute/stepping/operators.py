@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from memorywall.workloads.aten.buckets import OVER_LISTS
 from memorywall.workloads.aten.effects import Traits
 from memorywall.workloads.aten.recording import Operator, View
 
@@ -55,7 +56,7 @@ def _traits(name: str, count: int) -> Traits:
 
 def is_elementwise(operator: Operator) -> bool:
     """If so, its numbers decide no shape."""
-    is_over_lists = operator.name.startswith(("_foreach_", "_fused_adam", "_fused_sgd", "fill_"))
+    is_over_lists = operator.name.startswith((*OVER_LISTS, "fill_"))
     return is_over_lists or torch.Tag.pointwise in signature_of(operator).overload.tags
 
 

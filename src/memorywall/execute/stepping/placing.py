@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from memorywall.execute.stepping.arena import SMALL_BYTES
 from memorywall.execute.stepping.listing import Arranged, Listing
+from memorywall.execute.stepping.operators import leaves
 from memorywall.execute.stepping.packing import Stays, packed
 from memorywall.execute.stepping.probes import Demand
 from memorywall.execute.stepping.trace import Trace
-from memorywall.workloads.allocator import aligned
-from memorywall.workloads.aten.recording import View
+from memorywall.workloads.allocator import SMALL_BYTES, aligned
+from memorywall.workloads.aten.recording import Operator, View
 
 BEFORE = -1  # the instruction at which arguments arrive
 
@@ -31,7 +32,7 @@ def outside_graphs(trace: Trace, made: Arranged, demands: Sequence[Demand]) -> f
     for number, (part, demand) in enumerate(zip(made.parts, demands, strict=True)):
         touched = part.effects.reads + part.effects.creates
         if (
-            part.is_followed
+            _is_followed(part.operator)
             or not demand.can_be_captured
             or any(it in passing or trace.storages[it].device != device for it in touched)
             or any(
@@ -41,6 +42,12 @@ def outside_graphs(trace: Trace, made: Arranged, demands: Sequence[Demand]) -> f
         ):
             found.add(number)
     return frozenset(found)
+
+
+def _is_followed(operator: Operator) -> bool:
+    """Whether its numbers change from call to call."""
+    has_numbers = any(isinstance(it, int | float | Tensor) for it in leaves(operator.arguments))
+    return operator.phase == "optimiser" and has_numbers
 
 
 def _made_views(results: Sequence[View | None] | None, creates: Sequence[int]) -> list[tuple[int, View]]:
@@ -78,8 +85,8 @@ def placement(trace: Trace, made: Arranged, listing: Listing, demands: Sequence[
     blocks, gaps = _Blocks(len(listing.instructions) + 2), {}
     small: dict[int, int] = {}
     most_small = 0
-    copied_out = {it.storage for it in trace.results if isinstance(it, View)}
-    most_outside = sum(sizes[it] for it in copied_out)
+    # Results are copied out of the arena. Gradients are only lent.
+    most_outside = sum(sizes[it] for it in trace.outputs if trace.storages[it].kind != "gradients")
 
     def add_alone(at: int, places: Sequence[int]) -> None:
         for place in (it for it in places if trace.storages[it].device == trace_device):

@@ -12,11 +12,11 @@ import torch
 from torch import Generator, Tensor, UntypedStorage
 
 from memorywall.errors import InputError
-from memorywall.execute.stepping.arena import SMALL_BYTES, Arena
+from memorywall.execute.stepping.arena import Arena
 from memorywall.execute.stepping.draws import default_generator
 from memorywall.execute.stepping.hollow import extent, laid_over, layout_of, storage_of
 from memorywall.execute.stepping.operators import described, is_elementwise, leaves, signature_of, tensors_in
-from memorywall.workloads.allocator import aligned
+from memorywall.workloads.allocator import SMALL_BYTES, aligned
 from memorywall.workloads.aten.recording import Operator, View, with_views
 from memorywall.workloads.aten.tasks import Expense
 

@@ -58,7 +58,7 @@ class Ahead:
         if draw := trace.draws.get(place):
             now = draw.generator.get_state()
             self._states.set(draw)
-        results = self.call(trace.operators[place])
+        results = self._call(trace.operators[place])[1]
         if draw:
             self._states.note(place, draw)
             draw.generator.set_state(now)
@@ -66,14 +66,15 @@ class Ahead:
             if view and view.storage in trace.effects[place].creates:
                 self.memory[view.storage] = result.untyped_storage()
 
-    def call(self, operator: Operator) -> Any:
+    def _call(self, operator: Operator) -> tuple[tuple[Any, ...], Any]:
+        """Its arguments, and its result."""
+        arguments = with_views(operator.arguments, self.tensor_of)
         with torch._C._DisableAutocast():
-            return signature_of(operator).call(with_views(operator.arguments, self.tensor_of))
+            return arguments, signature_of(operator).call(arguments)
 
     def answer(self, operator: Operator) -> Any:
         """Of an operator whose result's size depends on numbers, this is the size."""
-        arguments = with_views(operator.arguments, self.tensor_of)
-        result = signature_of(operator).call(arguments)
+        arguments, result = self._call(operator)
         if operator.base_name == "alias":
             return result.tolist()
         return layouts(result, tensors_in(arguments))

@@ -79,7 +79,7 @@ class Runner:
         """
         unchecked, checked, finish = stages or self._one_by_one()
         self.memory.update((place, it.untyped_storage()) for place, it in given.items())
-        self.states, is_done = states, False
+        self.states, self._renewed, is_done = states, {}, False
         self._stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
         before = torch.cat(self._small) if self._small else None
         try:
@@ -163,7 +163,7 @@ class Runner:
             self._stream.wait_event(self._copies.pop(place))
 
     def _one_by_one(self) -> Stages:
-        self._renewed, instructions = {}, self.listing.instructions
+        instructions = self.listing.instructions
         steps: list[Callable[[], Any]] = [partial(self._follow, it) for it in instructions]
         check = instructions.index(Instruction("check"))
         return Stages(

@@ -15,9 +15,8 @@ from memorywall.execute.stepping.placing import Placement, placement
 from memorywall.execute.stepping.probes import Demand, OperandFacts, Probes
 from memorywall.execute.stepping.trace import Trace
 from memorywall.execute.task_program import backend_of
-from memorywall.plan.link_rates import LinkRates
+from memorywall.plan.link_rates import LinkRates, scaled
 from memorywall.plan.steady.planner import StepPlan, StepPlanner, UnreachableError
-from memorywall.records.graph_file import Link
 from memorywall.workloads.aten.buckets import listed_elements
 from memorywall.workloads.aten.lowering import BLAS_WORKSPACE_BYTES
 from memorywall.workloads.aten.recording import Operator
@@ -118,9 +117,4 @@ def _on_cpu(step: SteadyStep, overhead: float | None, memory: int | None) -> Ste
 
 def _link(device: torch.device) -> LinkRates:
     measured = measure_link(backend_of(device.type), COPY_BYTES)
-    return LinkRates(
-        *(
-            Link(_LINK_SHARE * it.to_device_bytes_per_s, _LINK_SHARE * it.to_host_bytes_per_s, it.latency_s)
-            for it in measured
-        )
-    )
+    return LinkRates(*(scaled(it, _LINK_SHARE) for it in measured))

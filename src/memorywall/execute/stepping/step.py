@@ -33,7 +33,7 @@ from memorywall.execute.stepping.scheduling import Scheduled, scheduled
 from memorywall.execute.stepping.trace import Trace
 from memorywall.execute.stepping.tracing import TracedCall
 from memorywall.execute.stepping.watch import Watch, modes
-from memorywall.plan.steady.planner import checked_step_caps
+from memorywall.plan.planner import checked_limits
 from memorywall.units import format_quantity, parse_quantity
 
 _MOST_READY, _MOST_PLANS = 4, 16
@@ -66,7 +66,7 @@ class PlannedStep:
         max_memory: float | str | None,
     ) -> None:
         memory = parse_quantity(max_memory, "size") if isinstance(max_memory, str) else max_memory
-        self._function, self._caps = function, checked_step_caps(max_overhead, memory)
+        self._function, self._caps = function, checked_limits(max_overhead, memory)
         if max_overhead is not None and max_overhead > 1:
             note(
                 f"max_overhead={max_overhead} allows {max_overhead:.0%} more time. For {max_overhead}%, "

@@ -47,8 +47,7 @@ class Trace:
     operators: list[Operator] = field(default_factory=list)
     effects: list[Effects] = field(default_factory=list)
     storages: list[Met] = field(default_factory=list)
-    # A tensor over each storage that was there before. Those of arguments and gradients change with each
-    # call.
+    # A tensor over each older storage, but for arguments and gradients, which change with each call.
     lasting: dict[int, Tensor] = field(default_factory=dict)
     arguments: dict[int, int] = field(default_factory=dict)  # place among the leaves -> storage
     gradients: list[Gradient] = field(default_factory=list)
@@ -59,9 +58,7 @@ class Trace:
     changed_arguments: list[int] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)
     structure: Any = None  # of the results
-    survivors: list[int] = field(
-        default_factory=list
-    )  # storages that the function has left in Python's state
+    survivors: list[int] = field(default_factory=list)  # storages that it has left in Python's state
     obstacle: str = ""  # why the trace cannot serve for another call
     _places: dict[int, int] = field(default_factory=dict)
 
@@ -78,8 +75,8 @@ class Trace:
     def knows(self, storage: UntypedStorage) -> bool:
         return storage._cdata in self._places
 
-    def view_of(self, tensor: Tensor, first: int = -1) -> View:
-        return layout_of(tensor, self.place_of(storage_of(tensor), first))
+    def view_of(self, tensor: Tensor) -> View:
+        return layout_of(tensor, self.place_of(storage_of(tensor)))
 
     def device_of(self, view: View) -> torch.device:
         return self.storages[view.storage].device
@@ -135,22 +132,9 @@ class Pending:
         raise InputError(self.refusal)
 
 
-for _name in (
-    "bool",
-    "float",
-    "int",
-    "index",
-    "format",
-    "str",
-    "round",
-    "neg",
-    "abs",
-    "eq",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-):
+for _name in ("bool", "float", "int", "index", "format", "str", "round", "neg", "abs"):
+    setattr(Pending, f"__{_name}__", Pending._refuse)
+for _name in ("eq", "lt", "le", "gt", "ge"):
     setattr(Pending, f"__{_name}__", Pending._refuse)
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     setattr(Pending, f"__{_name}__", Pending._refuse)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from memorywall.errors import InputError
 from memorywall.plan.link_rates import LinkRates
-from memorywall.plan.planner import DEFAULT_OVERHEAD, exact_bytes
+from memorywall.plan.planner import checked_limits, exact_bytes
 from memorywall.plan.problem import Problem
 from memorywall.plan.replay import replay
 from memorywall.plan.steady.moves import Forecast, Mover, Moves
@@ -16,7 +16,6 @@ from memorywall.plan.steady.recomputing import Drops, choices, flowchart, unroll
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Event, Plan
 from memorywall.workloads.steady_step import SteadyStep
-from memorywall.workloads.task_graph import checked_number
 
 # Moves are chosen as if the link were this many times as fast. Above 1, tasks will wait for them.
 _SPEEDS = (1e-9, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15, 1.35, 1.7, 2.2, 3, 4.5, 7, 12, 30, 100, math.inf)
@@ -73,16 +72,6 @@ class _Found(NamedTuple):
 _Judge = Callable[[Mover, Moves], tuple[float, Forecast] | None]
 
 
-def checked_step_caps(overhead: float | None, memory: float | None) -> tuple[float | None, int | None]:
-    if memory is not None:
-        memory = int(checked_number("the cap on memory", memory, 1e30))
-        if overhead is None:
-            return None, memory
-    return checked_number(
-        "the cap on overhead", DEFAULT_OVERHEAD if overhead is None else overhead, 1e9
-    ), memory
-
-
 class StepPlanner:
     """It keeps what it has found, so several caps cost little more than one.
 
@@ -98,7 +87,7 @@ class StepPlanner:
 
     def plan(self, max_overhead: float | None = None, max_memory: int | None = None) -> StepPlan:
         """The caps mean what they do in `make_plan`."""
-        overhead, memory = checked_step_caps(max_overhead, max_memory)
+        overhead, memory = checked_limits(max_overhead, max_memory)
         if overhead is None:
             return self.fastest(memory or 0)
         smallest = self.smallest(overhead)

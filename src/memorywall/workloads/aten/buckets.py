@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from memorywall.workloads.aten.recording import Operator, View, views_in
 from memorywall.workloads.groups import Groups
 
-_SPLIT = ("_foreach_", "_fused_adam", "_fused_sgd")
+OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd")
 _REDUCING = ("_foreach_norm", "_foreach_max", "_foreach_powsum")
 _BUCKETS, _MOST_ELEMENTS = 8, 2**26  # smaller buckets would leave a large GPU partly idle
 
@@ -70,7 +70,7 @@ def _rows(operator: Operator) -> list[list[View]]:
 
 def _can_split(operator: Operator) -> bool:
     """With mixed dtypes or strides PyTorch takes another kernel for the whole list, and a part might not."""
-    if not operator.name.startswith(_SPLIT) or operator.name.startswith(_REDUCING):
+    if not operator.name.startswith(OVER_LISTS) or operator.name.startswith(_REDUCING):
         return False
     lists = _lists(operator)
     if len({len(it) for it in lists}) != 1 or not all(rows := _rows(operator)):

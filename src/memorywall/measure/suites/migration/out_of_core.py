@@ -14,7 +14,7 @@ from memorywall.measure.suites.migration import programs
 from memorywall.records.recorder import Case
 from memorywall.workloads.task_graph import family
 
-_TILE, _TILE_BYTES = 4096, 8 * 4096**2
+_TILE, _ITEM_BYTES = 4096, 8
 _PROFILED_TILES = 12
 _CAP_BYTES = 3.8e9  # the libraries' workspaces come on top
 _HOST_SHARE = 0.8
@@ -22,19 +22,19 @@ _HOST_SHARE = 0.8
 
 def jobs(options: SuiteOptions) -> list[Job]:
     card = torch.cuda.get_device_properties(0).total_memory
-    tiles = next(n for n in itertools.count(1) if _triangle_bytes(n) > card)
+    tiles = next(n for n in itertools.count(1) if _triangle_bytes(n, _TILE) > card)
     case = {"size": tiles * _TILE, "parts": tiles, "cap": _CAP_BYTES}
     return [Job("out-of-core", "out_of_core", [case], partial(map, factorise))]
 
 
-def _triangle_bytes(tiles: int) -> int:
-    return tiles * (tiles + 1) // 2 * _TILE_BYTES
+def _triangle_bytes(tiles: int, side: int) -> int:
+    return tiles * (tiles + 1) // 2 * _ITEM_BYTES * side**2
 
 
 def factorise(case: Case, device: str = "cuda") -> Result | Skipped:
     """It cannot run resident. So its tasks' times come from a smaller matrix in the same tiles, which can."""
     size, tiles = case["size"], case["parts"]
-    matrix_bytes = tiles * (tiles + 1) * 4 * (size // tiles) ** 2
+    matrix_bytes, tile_bytes = (_triangle_bytes(it, size // tiles) for it in (tiles, 1))
     if matrix_bytes > _HOST_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         return Skipped("the host has too little memory for the matrix")
     few = min(_PROFILED_TILES, tiles // 2)
@@ -43,11 +43,8 @@ def factorise(case: Case, device: str = "cuda") -> Result | Skipped:
     for task in small.profile()[0].tasks.values():
         by_family.setdefault(family(task.name), []).append(task.seconds)
     del small
-    (program, residual), names = (
-        programs.cholesky(size, tiles, device, on_host=True),
-        programs.cholesky_tasks(tiles),
-    )
-    seconds = {name: fmean(by_family[family(name)]) for name in names}
+    program, residual = programs.cholesky(size, tiles, device, on_host=True)
+    seconds = {name: fmean(by_family[family(name)]) for name in programs.cholesky_tasks(tiles)}
     start = time.perf_counter()
     plan = program.plan(max_memory=int(case["cap"]), seconds=seconds)
     planning_seconds = time.perf_counter() - start
@@ -61,7 +58,7 @@ def factorise(case: Case, device: str = "cuda") -> Result | Skipped:
         "planning_seconds": planning_seconds,
         "matrix_bytes": matrix_bytes,
         "peak_bytes": run.peak_bytes,
-        "fetched_bytes": kinds.count("fetch") * 8 * (size // tiles) ** 2,
-        "stored_bytes": kinds.count("store") * 8 * (size // tiles) ** 2,
+        "fetched_bytes": kinds.count("fetch") * tile_bytes,
+        "stored_bytes": kinds.count("store") * tile_bytes,
         "residual": residual(run.outputs),
     }
