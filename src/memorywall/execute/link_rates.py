@@ -29,6 +29,10 @@ def measure_link(backend: Backend, copy_bytes: int) -> LinkRates:
 
 @cache
 def _measured(backend: Backend, place: int, copy_bytes: int) -> LinkRates:
+    return measure_link_again(backend, copy_bytes)
+
+
+def measure_link_again(backend: Backend, copy_bytes: int) -> LinkRates:
     copies = _TIMED_BYTES // copy_bytes
     with backend.session(2 * copy_bytes):
         device = [backend.on_device(copy_bytes) for _ in range(2)]

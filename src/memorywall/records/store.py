@@ -91,6 +91,7 @@ def _read_record(path: Path, sidecar: dict[str, Any]) -> "pd.DataFrame":
         raise InputError(f"{path} is not a readable record: {str(error).strip()}. {MEND}") from None
     if {"op", "m", "n"} <= set(table) and "window" in columns and "window" not in table:
         table = table.assign(**usual_mask(table))
+    table = table.assign(**{it: "" for it in KINDS[sidecar["kind"]].optional if it not in table})
     for column in columns:
         if column not in table:
             raise InputError(f"{path}: the column {column} is missing. {MEND}")

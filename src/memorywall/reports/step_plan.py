@@ -6,6 +6,8 @@ from memorywall.errors import InputError
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.device import Device
 from memorywall.plan.link_rates import LinkRates
+from memorywall.plan.planner import checked_limits
+from memorywall.plan.steady.margins import safe_overhead, safe_rates
 from memorywall.plan.steady.planner import StepPlan, StepPlanner, UnreachableError
 from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.graph_file import Link
@@ -26,11 +28,11 @@ _LATENCY_SECONDS = 1e-5
 
 
 def rates_of(device: Device) -> LinkRates | None:
-    """None where the host has no memory of its own to move to."""
+    """As `planned` would take them. None where the host has no memory of its own to move to."""
     if not device.host_link or device.host_link.unified:
         return None
     alone, shared = (share * device.host_link.bandwidth for share in (_ALONE, _SHARED))
-    return LinkRates(Link(alone, alone, _LATENCY_SECONDS), Link(shared, shared, _LATENCY_SECONDS))
+    return safe_rates(LinkRates(*(Link(it, it, _LATENCY_SECONDS) for it in (alone, shared))))
 
 
 def step_on(program: TorchProgram, device: Device) -> SteadyStep:
@@ -72,7 +74,8 @@ def plan_on(
     planner = StepPlanner(step_on(program, device), rates_of(device) if move else None, recompute=recompute)
     capacity = capacity_of(device)
     if max_overhead is not None or max_memory is not None or capacity.holds(planner.step.plain_bytes):
-        return planner.plan(max_overhead, max_memory)
+        overhead, memory = checked_limits(max_overhead, max_memory)
+        return planner.plan(safe_overhead(overhead), memory)
     try:
         return planner.fastest(capacity.usable)
     except UnreachableError as error:

@@ -15,7 +15,8 @@ from memorywall.execute.stepping.placing import Placement, placement
 from memorywall.execute.stepping.probes import Demand, OperandFacts, Probes
 from memorywall.execute.stepping.trace import Trace
 from memorywall.execute.task_program import backend_of
-from memorywall.plan.link_rates import LinkRates, scaled
+from memorywall.plan.link_rates import LinkRates
+from memorywall.plan.steady.margins import safe_overhead, safe_rates
 from memorywall.plan.steady.planner import StepPlan, StepPlanner, UnreachableError
 from memorywall.workloads.aten.buckets import listed_elements
 from memorywall.workloads.aten.lowering import BLAS_WORKSPACE_BYTES
@@ -25,9 +26,6 @@ from memorywall.workloads.steady_step import SteadyStep
 
 # The graphs' stream has a workspace of its own, and their arena has margins.
 GRAPH_BYTES = BLAS_WORKSPACE_BYTES["forward"] + size_for(0)
-# Both were set from h100-sxm/training.csv, whose plans had 0.85 and 1, and of which three broke their caps.
-_LINK_SHARE = 0.75  # of the measured rates. The host's other work takes a changing share of the link.
-_TIME_SHARE = 0.87  # of a cap on time. Recomputing is slower amid a step than on scratch tensors.
 _SPARE = 0.01  # of a cap on memory, for the allocator's rounding and for tensors that the step does not touch
 _MOST_TRIES = 3
 
@@ -62,8 +60,7 @@ def scheduled(
     if device.type == "cpu":
         plan = _on_cpu(step, *caps)
         return Scheduled(plan, listing_of(trace, made, plan), demands, None, plan.peak_bytes)
-    planner, (overhead, memory) = StepPlanner(step, _link(device)), caps
-    overhead = overhead and _TIME_SHARE * overhead
+    planner, overhead, memory = StepPlanner(step, _link(device)), safe_overhead(caps[0]), caps[1]
     first = plan = planner.plan(overhead, memory)
     for _ in range(_MOST_TRIES if may_recur else 0):
         listing = listing_of(trace, made, plan)
@@ -116,5 +113,4 @@ def _on_cpu(step: SteadyStep, overhead: float | None, memory: int | None) -> Ste
 
 
 def _link(device: torch.device) -> LinkRates:
-    measured = measure_link(backend_of(device.type), COPY_BYTES)
-    return LinkRates(*(scaled(it, _LINK_SHARE) for it in measured))
+    return safe_rates(measure_link(backend_of(device.type), COPY_BYTES))

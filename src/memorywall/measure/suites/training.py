@@ -14,7 +14,9 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from memorywall.capturing import capture
 from memorywall.errors import InputError
+from memorywall.execute.link_rates import COPY_BYTES, measure_link_again
 from memorywall.execute.stepping import planned
+from memorywall.execute.task_program import backend_of
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
 from memorywall.measure.runner import describe_failure
 from memorywall.measure.subjects.programs import build_described, described_programs
@@ -106,6 +108,9 @@ def _trained(name: str, method: str, cap: dict[str, Any], folder: Path) -> tuple
         "peak_bytes": torch.cuda.max_memory_allocated(),
         "reserved_bytes": torch.cuda.max_memory_reserved(),
     }
+    if method.startswith("planned"):  # the host's other work can slow the link, and so the plan
+        rates = measure_link_again(backend_of("cuda"), COPY_BYTES)
+        result["link_bytes_per_s"] = rates.alone.to_device_bytes_per_s
     return result | {"loss": loss}, [int(it.detach().view(torch.int32).sum()) for it in model.parameters()]
 
 
