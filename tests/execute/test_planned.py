@@ -25,6 +25,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from memorywall import InputError, planned  # noqa: E402
 from memorywall.errors import InputNote  # noqa: E402
+from memorywall.execute.stepping.gaps import nodes_in  # noqa: E402
 from memorywall.plan.steady.planner import UnreachableError  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -583,6 +584,14 @@ def peak_of(function, others):
         function()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda it: it.start_ns())
     return max(itertools.accumulate(it.nbytes() for it in events if it.name() == "[memory]"))
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_kernels_are_counted_apart_from_copies():
+    x, y = torch.ones(2, 4096, device=DEVICE)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(keep_graph=True)):
+        y.copy_(x.add_(1).sin_())
+    assert nodes_in(graph) == (2, 1)
 
 
 def test_the_memory_is_really_saved():

@@ -25,6 +25,8 @@ from memorywall.workloads.steady_step import SteadyStep
 # Of a link's rating: in one direction, and in each with both busy. From pinned copies in h100-sxm/link.csv.
 _ALONE, _SHARED = 0.76, 0.57
 _LATENCY_SECONDS = 1e-5
+# What a plan's CUDA graphs save on a kernel's launch, if one launch in eight is a memset, which they slow.
+_SPARED_SECONDS = 0.5e-6
 
 
 def rates_of(device: Device) -> LinkRates | None:
@@ -55,6 +57,9 @@ def step_on(program: TorchProgram, device: Device) -> SteadyStep:
         if piece.items:
             share = listed_elements(part) / max(listed_elements(recording.operators[piece.place]), 1)
             expense = Expense(share * expense.seconds)
+        elif part.phase != "optimiser":
+            spared = _SPARED_SECONDS * len(made.by_operator[piece.place])
+            expense = expense._replace(seconds=max(expense.seconds - spared, expense.seconds / 2))
         work.append(Chore(part, effects, expense))
     return steady_step(recording, work, expenses, made.library_bytes)
 

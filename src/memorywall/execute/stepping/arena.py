@@ -35,8 +35,8 @@ def _capturing_stream(device: torch.device) -> _Stream:
 
 
 @contextmanager
-def _captured(device: torch.device, pool: Any) -> Iterator[torch.cuda.CUDAGraph]:
-    graph = torch.cuda.CUDAGraph()
+def _captured(device: torch.device, pool: Any, keep_graph: bool = False) -> Iterator[torch.cuda.CUDAGraph]:
+    graph = torch.cuda.CUDAGraph(keep_graph)
     with torch.cuda.stream(_capturing_stream(device).stream):
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
@@ -72,8 +72,9 @@ class Arena:
         own.graphs[:] = [graph]
 
     @contextmanager
-    def captured(self) -> Iterator[torch.cuda.CUDAGraph]:
-        with _captured(self._device, self._pool) as graph:
+    def captured(self, keep_graph: bool = False) -> Iterator[torch.cuda.CUDAGraph]:
+        """With `keep_graph`, the graph can be looked into afterwards."""
+        with _captured(self._device, self._pool, keep_graph) as graph:
             self._graphs.append(graph)
             yield graph
 

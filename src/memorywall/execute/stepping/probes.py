@@ -4,7 +4,7 @@ import time
 import timeit
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Generator, Tensor, UntypedStorage
 from memorywall.errors import InputError
 from memorywall.execute.stepping.arena import Arena
 from memorywall.execute.stepping.draws import default_generator
+from memorywall.execute.stepping.gaps import Nodes, nodes_in
 from memorywall.execute.stepping.hollow import extent, laid_over, layout_of, storage_of
 from memorywall.execute.stepping.operators import described, is_elementwise, leaves, signature_of, tensors_in
 from memorywall.workloads.allocator import SMALL_BYTES, aligned
@@ -51,6 +52,10 @@ class Demand(NamedTuple):
     sizes: tuple[int, ...] = ()
     offsets: tuple[int, ...] = ()  # within that
     draws: int = 0  # how far it moves the generator's offset
+    nodes: Nodes = Nodes()  # known only if it can be captured
+
+    def expense_with_gaps(self, in_graph: bool) -> Expense:
+        return self.expense._replace(seconds=self.expense.seconds + self.nodes.idle_seconds(in_graph))
 
 
 def layouts(results: Any, given: Sequence[Tensor]) -> Any:
@@ -172,17 +177,31 @@ def _on_gpu(call: Callable[[], Any], device: torch.device, may_be_captured: bool
     can_be_captured = may_be_captured and not has_waited and all(it.is_cuda for it in tensors_in(results))
     del results
     extent, offsets = aligned(large) + aligned(1) * max(count - 1, 0), (0,) * len(sizes)
-    if can_be_captured and count > 1:
-        arena = Arena(extent, device)
-        with arena.captured(), arena.gap(0, extent):
-            offsets = tuple(
-                arena.offset_of(it.untyped_storage()) if isinstance(it, Tensor) else 0
-                for it in leaves(call())
-            )
+    places, nodes = offsets, Nodes()
+    if can_be_captured:
+        try:
+            places, nodes = _in_graph(call, device, extent)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            can_be_captured = False
+    if can_be_captured and count > 1:  # otherwise a large result is alone in its gap, or is an argument
+        offsets = places
         can_be_captured = all(
             0 <= at <= extent - size for at, size in zip(offsets, sizes, strict=True) if size > SMALL_BYTES
         )
-    return Demand(Expense(_gpu_seconds(call), workspace), can_be_captured, extent, sizes, offsets, draws)
+    expense = Expense(_gpu_seconds(call), workspace)
+    return Demand(expense, can_be_captured, extent, sizes, offsets, draws, nodes)
+
+
+def _in_graph(call: Callable[[], Any], device: torch.device, extent: int) -> tuple[tuple[int, ...], Nodes]:
+    """Where its results lie in a gap of that extent, and what it launches."""
+    arena = Arena(extent, device)
+    with arena.captured(keep_graph=True) as graph, arena.gap(0, extent) if extent else nullcontext():
+        offsets = tuple(
+            arena.offset_of(it.untyped_storage()) if isinstance(it, Tensor) else 0 for it in leaves(call())
+        )
+    return offsets, nodes_in(graph)
 
 
 def _waits_for_the_gpu(call: Callable[[], Any]) -> bool:

@@ -11,7 +11,7 @@ from memorywall.execute.link_rates import COPY_BYTES, measure_link
 from memorywall.execute.stepping.arena import size_for
 from memorywall.execute.stepping.listing import Arranged, Listing, listing_of
 from memorywall.execute.stepping.operators import signature_of, traits_by_schema
-from memorywall.execute.stepping.placing import Placement, placement
+from memorywall.execute.stepping.placing import Placement, outside_graphs, placement
 from memorywall.execute.stepping.probes import Demand, OperandFacts, Probes
 from memorywall.execute.stepping.trace import Trace
 from memorywall.execute.task_program import backend_of
@@ -56,7 +56,7 @@ def scheduled(
         return Demand(Expense(0.0)) if is_check else probes.demand(operator, operands_at(place), device)
 
     demands = [demand(it.operator, it.piece.place) for it in made.parts]
-    step = _step(trace, made, demands, demand)
+    step = _step(trace, made, demands, demand, may_recur)
     if device.type == "cpu":
         plan = _on_cpu(step, *caps)
         return Scheduled(plan, listing_of(trace, made, plan), demands, None, plan.peak_bytes)
@@ -79,10 +79,16 @@ def scheduled(
 
 
 def _step(
-    trace: Trace, made: Arranged, demands: list[Demand], demand: Callable[[Operator, int], Demand]
+    trace: Trace,
+    made: Arranged,
+    demands: list[Demand],
+    demand: Callable[[Operator, int], Demand],
+    gets_graphs: bool,
 ) -> SteadyStep:
+    outside = outside_graphs(trace, made, demands) if gets_graphs else range(len(demands))
     work = [
-        Chore(it.operator, it.effects, found.expense) for it, found in zip(made.parts, demands, strict=True)
+        Chore(it.operator, it.effects, found.expense_with_gaps(in_graph=number not in outside))
+        for number, (it, found) in enumerate(zip(made.parts, demands, strict=True))
     ]
     # A whole list would take as much scratch memory as the weights. It is taken to run at its best part's
     # rate.
@@ -92,7 +98,9 @@ def _step(
             rate = found.expense.seconds / max(listed_elements(operator), 1)
             rates[piece.place] = min(rates.get(piece.place, rate), rate)
     plain = [
-        Expense(rates[place] * listed_elements(it)) if place in rates else demand(it, place).expense
+        Expense(rates[place] * listed_elements(it))
+        if place in rates
+        else demand(it, place).expense_with_gaps(in_graph=False)
         for place, it in enumerate(trace.operators)
     ]
     multiplies = trace.device.type == "cuda" and any(
