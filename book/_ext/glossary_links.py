@@ -15,10 +15,12 @@ def link_first_uses(app: Sphinx, doctree: nodes.document, page: str) -> None:
         return
     places = {name: place for (kind, name), place in app.env.domains["std"].objects.items() if kind == "term"}
     linked = {link.get("refuri", "").partition("#")[2] for link in doctree.findall(nodes.reference)}
+    # A page that speaks of the KV cache may mean that by "cache".
+    shortened = {name.split()[-1] for name, (_, anchor) in places.items() if anchor in linked}
     waiting = {
         name.lower(): name
         for name, (_, anchor) in places.items()
-        if anchor not in linked and name not in app.config.glossary_ambiguous
+        if anchor not in linked and name not in {*shortened, *app.config.glossary_ambiguous}
     }
     if not waiting:
         return

@@ -107,11 +107,21 @@
     ];
   }
 
+  // `fitting` has the cases of the same model on the same GPU that do fit.
+  function remedy(row, fitting) {
+    const ways = { weights: "narrower weights", batch: "a smaller batch", context: "a shorter context" };
+    // The nearest cases that fit differ only by steps down, since a step up never helps.
+    const steps = fitting.map((it) => Object.keys(ways).filter((name) => it[name] !== row[name]));
+    const fewest = Math.min(...steps.map((it) => it.length));
+    const tips = new Set(steps.filter((it) => it.length === fewest).map((it) => it.map((name) => ways[name]).join(" and ")));
+    const tip = tips.size ? `It would fit with ${[...tips].join(", or with ")}.` : "No choice here makes it fit this GPU.";
+    return `${tip} For several GPUs, ask the command memorywall llm.`;
+  }
+
   function trust(row, device) {
-    if (row.seconds === null) return "Try narrower weights, a smaller batch or a shorter context. For several GPUs, ask the command memorywall llm.";
     const said = [
       row.expected_error === null
-        ? `Not validated. ${device.basis}`
+        ? `Not validated for this kind of work in this precision. ${device.basis}`
         : `Expect the time to be off by ${quantity(row.expected_error, "%")}, the mean for held-out cases of this kind on this GPU.`,
     ];
     if (!row.split) return said[0];
@@ -259,10 +269,16 @@
     // What the reader asked for is kept in the address. A wish that one GPU cannot meet stays there for the next.
     const wishes = () => Object.fromEntries(new URLSearchParams(location.search));
 
+    const left = {}; // the wishes of each kind of work, for when the reader comes back to it
+
     function wish(name, value) {
-      const kept = Object.entries(wishes()).filter(([it]) => name !== "view" || it in SHARED);
-      const { view } = { view: views[0], ...wishes() };
-      history.pushState(null, "", `?${new URLSearchParams({ view, ...Object.fromEntries(kept), [name]: value })}`);
+      let kept = { view: views[0], ...wishes() };
+      if (name === "view") {
+        const entries = Object.entries(kept);
+        left[kept.view] = Object.fromEntries(entries.filter(([it]) => !(it in SHARED)));
+        kept = { view: value, ...left[value], ...Object.fromEntries(entries.filter(([it]) => it in SHARED)) };
+      }
+      history.pushState(null, "", `?${new URLSearchParams({ ...kept, [name]: value })}`);
       update();
     }
 
@@ -324,7 +340,8 @@
       answer.replaceChildren(...verdict(chosen, view, gpu, bounds));
       numbers.replaceChildren(...resultsTable(chosen, view));
       limits.replaceChildren(...boundBars(chosen, bounds));
-      note.textContent = trust(chosen, own ?? gpu);
+      const fitting = () => alike("weights", "batch", "context").filter((row) => row.fits);
+      note.textContent = chosen.seconds === null ? remedy(chosen, fitting()) : trust(chosen, own ?? gpu);
       const hadFocus = cards.contains(document.activeElement);
       cards.replaceChildren(...sideBySide(alike("device"), chosen, view, (name) => wish("device", name)));
       if (hadFocus) cards.querySelector("[aria-pressed=true]").focus();

@@ -65,7 +65,8 @@ async () => {
     const label = table.rows[table.rows.length - 1].cells[0];
     const frame = box.getBoundingClientRect(), place = label.getBoundingClientRect();
     // Seven columns of 50 px fill a phone. A notebook's tables are pandas's own, and a user's kernel has a name of any length.
-    if (box.scrollLeft > 1 && table.rows[0].cells.length <= 7 && !table.matches(".dataframe, .long-names *")) {
+    const mayScroll = table.rows[0].cells.length > 7 && innerWidth < 1000;
+    if (box.scrollLeft > 1 && !mayScroll && !table.matches(".dataframe, .long-names *")) {
       faults.push(`narrow table scrolls at ${innerWidth} px: ${[...table.rows[0].cells].map((it) => it.textContent).join(" | ")}`);
     }
     if (box.scrollLeft > 1 && place.left < frame.left - 1) faults.push(`row label scrolls away: ${label.textContent}`);

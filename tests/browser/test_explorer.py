@@ -116,6 +116,22 @@ def test_the_address_keeps_the_choices_through_a_reload_and_back(page):
     page.wait_for_function("first => document.querySelector('.answer').innerText === first", arg=first)
 
 
+def test_a_kind_of_work_keeps_its_choices_while_another_is_shown(page):
+    choose(page, "models", model="gpt-oss-20b", weights="4-bit", device="jetson-agx-orin-64gb")
+    chosen = page.inner_text(".explorer .answer")
+    choose(page, "squares")
+    choose(page, "models")
+    assert page.inner_text(".explorer .answer") == chosen
+
+
+def test_a_model_that_does_not_fit_gets_only_advice_that_helps(page):
+    case = {"model": "llama-3.2-3b", "device": "jetson-orin-nano-8gb", "batch": 1, "context": 512}
+    choose(page, "models", **case, weights="16-bit")
+    assert page.inner_text(".explorer .trust").startswith("It would fit with narrower weights. ")
+    choose(page, "models", model="qwen3-32b", weights="4-bit")
+    assert page.inner_text(".explorer .trust").startswith("No choice here makes it fit")
+
+
 def test_a_choice_is_never_changed_in_silence(page):
     choose(page, "steps", device="t4", dtype="fp16")
     choose(page, "steps", device="h100-sxm")

@@ -93,7 +93,7 @@ def _rivals_against_size(results: xr.DataTree, routines: list[str], column: str,
             estimate = own[column] * own["seconds"] / own["predicted_seconds"]
             chart.draw(own["n"], estimate, "simulated", LIBRARIES[library], colour, panel)
         own = rows[(rows["library"] == "magma-driver") & (rows["ran"] == "nvidia")]
-        chart.draw(own["n"], own[column], "measured", "MAGMA's driver, on cuBLAS's kernel", GREY, panel)
+        chart.draw(own["n"], own[column], "measured", "MAGMA's driver", GREY, panel)
     return chart
 
 

@@ -25,7 +25,7 @@ def _roof(peak: float, ridge: float, low: float, high: float) -> tuple[np.ndarra
 
 
 def rooflines_by_level(results: xr.DataTree, device: str, dtype: str) -> Chart:
-    chart = Chart(Axis("Intensity, FLOPs per element loaded"), _RATE)
+    chart = Chart(Axis("Intensity, FLOPs per element loaded"), _RATE, legend=True)
     case = results.to_dataset().sel(device=device, dtype=dtype)
     peak = float(case["peak"])
     for level, colour in _LEVEL_COLOURS.items():
@@ -70,8 +70,8 @@ def model_against_roofline(results: xr.DataTree, device: str, dtype: str) -> Cha
     rows = read_table(results, "sweep").query("op == 'gemm' and device == @device and dtype == @dtype")
     peak, colour = float(case["peak"]), device_colour(device)
     chart.draw(case["size"], case["square_bound"] / peak, "simulated", "roofline", GREY)
-    chart.draw(case["size"], case["square_rate"] / peak, "simulated", "kernel model and cuBLAS", colour)
-    chart.draw(rows["n"], rows["rate"] / peak, "measured", "kernel model and cuBLAS", colour)
+    chart.draw(case["size"], case["square_rate"] / peak, "simulated", "cuBLAS", colour)
+    chart.draw(rows["n"], rows["rate"] / peak, "measured", "cuBLAS", colour)
     return chart
 
 

@@ -34,7 +34,9 @@ def user_against_total(results: xr.DataTree) -> Chart:
 
 
 def gain_against_gpus(results: xr.DataTree) -> Chart:
-    chart = Chart(Axis("GPUs", ticks=[1, 2, 4, 8]), Axis("Speed, over that of one GPU", log=False), level=1)
+    chart = Chart(
+        Axis("GPUs", ticks=[1, 2, 4, 8]), Axis("Speed, over that of one GPU", log=False), level=1, legend=True
+    )
     rows = read_table(results, "gpus")
     rows = rows.assign(series=rows["model"] + " on " + rows["card"])
     return _lines(chart, rows, "gpus", "gain", "series", ["model", "card"])

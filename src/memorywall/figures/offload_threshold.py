@@ -65,7 +65,7 @@ def time_against_size(results: xr.DataTree, device: str) -> Chart:
 
 def speed_up_by_route(results: xr.DataTree, iterations: int) -> Chart:
     """Against the faster CPU library. Each device with records has a row of panels."""
-    chart = Chart(_SIDE, Axis("GPU's speed-up", limits=(0.01, 200)), dot_scale=0.8, level=1)
+    chart = Chart(_SIDE, Axis("GPU's speed-up", limits=(0.01, 200)), dot_scale=0.8, level=1, legend=True)
     for device in devices_shown(results):
         for op, alike in _squares(results, device).query("iterations == @iterations").groupby("op"):
             for origin, column in {"measured": "seconds", "simulated": "modelled_seconds"}.items():

@@ -49,7 +49,7 @@ def claims(results: Studies) -> Iterator[Claim]:
         "cublas_is_efficient",
         f"{efficient} The case of cuBLAS.",
         f"On the H100, its largest GEMM, GEMV, SYMV and TRSM reach {spanned(cublas, '.0%')} of the "
-        f"roofline; {(cublas > 0.5).sum()} of {len(cublas)} cases pass half.",
+        f"roofline; {(cublas > 0.5).sum()} of {len(cublas)} cases pass half, and the test asks it of each.",
         (BLAS, "Both on the roofline"),
         "measured",
         most(cublas),

@@ -87,7 +87,7 @@ def _method(study: xr.DataTree) -> Iterator[Claim]:
     yield Claim(
         "limits_are_kept",
         "A plan keeps to the limit that the user sets.",
-        f"Of our own planner's {len(timed)} plans with a cap on time, "
+        f"Of our own planner's {len(timed)} plans that only move data, under a cap on time, "
         f"{(excess <= 0).sum()} kept it when run. The worst added {worst['overhead']:.1%} under a cap of "
         f"{worst['cap']:.0%}.",
         (MIGRATION, "On a real GPU"),
