@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,13 @@ def test_a_plan_that_recomputes_nothing_stays_in_format_1(run):
 def test_with_no_cap_it_answers_whether_the_step_can_fit(run, capacity, verdict):
     card = {"small.yaml": f"extends: l4\ndram: {{capacity: {capacity}}}"}
     assert f"Fits {verdict}:" in run(f"plan {STEP} --device small.yaml", card).words
+
+
+def test_the_cap_on_time_that_a_refusal_asks_for_is_enough(run):
+    half = predict(load_program(STEP), "h100-sxm").footprint_bytes // 2
+    command = f"plan {STEP} --device h100-sxm --max-memory {half}B --json --max-overhead"
+    (needed,) = re.findall(r"cap on time to ([\d.]+%)", run(f"{command} 1%").refusal)
+    assert run(f"{command} {needed}").json["peak_bytes"] <= half
 
 
 def test_a_card_that_shares_the_hosts_memory_moves_nothing():

@@ -127,7 +127,7 @@ def _program_report(figures: dict[str, Any], capacity: str, is_capped: bool) -> 
         {
             "Fits": f"{verdict}: {shown(figures['device'])} has {capacity}{mend}",
             "Saving": f"{figures['saving']:.1%}: {sizes['peak']} in place of {sizes['baseline']}",
-            "Overhead": f"{figures['overhead']:.1%}: {times['seconds']} in place of "
+            "Overhead": f"{figures['overhead']:z.1%}: {times['seconds']} in place of "
             f"{times['compute_seconds']} (simulated)",
             "Recomputed": f"{times['recomputing_seconds']} of work"
             if figures["recomputing_seconds"]

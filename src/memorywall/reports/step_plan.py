@@ -6,8 +6,7 @@ from memorywall.errors import InputError
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.device import Device
 from memorywall.plan.link_rates import LinkRates
-from memorywall.plan.planner import checked_limits
-from memorywall.plan.steady.margins import safe_overhead, safe_rates
+from memorywall.plan.steady.margins import MEMORY_SHARE, TIME_SHARE, safe_rates
 from memorywall.plan.steady.planner import StepPlan, StepPlanner, UnreachableError
 from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.graph_file import Link
@@ -79,10 +78,9 @@ def plan_on(
     planner = StepPlanner(step_on(program, device), rates_of(device) if move else None, recompute=recompute)
     capacity = capacity_of(device)
     if max_overhead is not None or max_memory is not None or capacity.holds(planner.step.plain_bytes):
-        overhead, memory = checked_limits(max_overhead, max_memory)
-        return planner.plan(safe_overhead(overhead), memory)
+        return planner.plan(max_overhead, max_memory, TIME_SHARE)
     try:
-        return planner.fastest(capacity.usable)
+        return planner.fastest(int(MEMORY_SHARE * capacity.usable))
     except UnreachableError as error:
         return planner.fastest(error.least_bytes)
 

@@ -23,6 +23,10 @@ class CaptureError(RuntimeError):
     """The allocator has not done as expected."""
 
 
+def reason_of(error: RuntimeError) -> str:
+    return str(error).partition("\n")[0].partition(". ")[0]
+
+
 class _Stream(NamedTuple):
     stream: torch.cuda.Stream
     pool: Any
@@ -69,7 +73,9 @@ class Arena:
         torch.addmm(square[0], square @ square, square)  # a handle cannot be made during a capture
         with _captured(self._device, own.pool) as graph:
             torch.addmm(square[0], square @ square, square)
-        own.graphs[:] = [graph]
+        # Later versions of PyTorch drop the workspace with any graph of its stream, so none may die now.
+        self._graphs.append(graph)
+        own.graphs[:] = own.graphs or [graph]
 
     @contextmanager
     def captured(self, keep_graph: bool = False) -> Iterator[torch.cuda.CUDAGraph]:

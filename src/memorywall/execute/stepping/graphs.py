@@ -29,6 +29,7 @@ _Draws = list[tuple[int, Draw, int]]  # the operator's place, where it starts, a
 class Graphs:
     def __init__(self, runner: Runner, placed: Placement, demands: list[Demand]) -> None:
         self._runner, self._placed, self._demands = runner, placed, demands
+        gc.collect()  # an old graph must not be destroyed during a capture
         self._arena, self._stack = Arena(placed.packed_bytes, runner.device), ExitStack()
         self._memory: Memory = dict(runner.resident)  # what is on the device, as the capture goes
         self._steps: list[Callable[[], Any]] = []
@@ -40,7 +41,6 @@ class Graphs:
 
     def captured(self) -> Stages:
         runner = self._runner
-        gc.collect()  # an old graph must not be destroyed during a capture
         self._steps.append(self._take_arguments)
         with below_autograd(), self._stack:
             for at, instruction in enumerate(runner.listing.instructions):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor, UntypedStorage
 
-from memorywall.errors import InputError
-from memorywall.execute.stepping.arena import Arena
+from memorywall.errors import InputError, note
+from memorywall.execute.stepping.arena import Arena, CaptureError, reason_of
 from memorywall.execute.stepping.draws import default_generator
 from memorywall.execute.stepping.gaps import Nodes, nodes_in
 from memorywall.execute.stepping.hollow import extent, laid_over, layout_of, storage_of
@@ -55,6 +55,7 @@ class Demand(NamedTuple):
     nodes: Nodes = Nodes()  # known only if it can be captured
 
     def expense_with_gaps(self, in_graph: bool) -> Expense:
+        """A probe has gaps too, but warmer caches than a step. The two about cancel."""
         return self.expense._replace(seconds=self.expense.seconds + self.nodes.idle_seconds(in_graph))
 
 
@@ -176,32 +177,31 @@ def _on_gpu(call: Callable[[], Any], device: torch.device, may_be_captured: bool
     sizes = tuple(it.untyped_storage().nbytes() if isinstance(it, Tensor) else 0 for it in results)
     can_be_captured = may_be_captured and not has_waited and all(it.is_cuda for it in tensors_in(results))
     del results
-    extent, offsets = aligned(large) + aligned(1) * max(count - 1, 0), (0,) * len(sizes)
-    places, nodes = offsets, Nodes()
-    if can_be_captured:
-        try:
-            places, nodes = _in_graph(call, device, extent)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
-            can_be_captured = False
-    if can_be_captured and count > 1:  # otherwise a large result is alone in its gap, or is an argument
-        offsets = places
-        can_be_captured = all(
-            0 <= at <= extent - size for at, size in zip(offsets, sizes, strict=True) if size > SMALL_BYTES
-        )
+    extent = aligned(large) + aligned(1) * max(count - 1, 0)
     expense = Expense(_gpu_seconds(call), workspace)
-    return Demand(expense, can_be_captured, extent, sizes, offsets, draws, nodes)
+    found = Demand(expense, can_be_captured, extent, sizes, (0,) * len(sizes), draws)
+    return _captured(found, call, device, allocations=count) if can_be_captured else found
 
 
-def _in_graph(call: Callable[[], Any], device: torch.device, extent: int) -> tuple[tuple[int, ...], Nodes]:
-    """Where its results lie in a gap of that extent, and what it launches."""
-    arena = Arena(extent, device)
-    with arena.captured(keep_graph=True) as graph, arena.gap(0, extent) if extent else nullcontext():
-        offsets = tuple(
-            arena.offset_of(it.untyped_storage()) if isinstance(it, Tensor) else 0 for it in leaves(call())
-        )
-    return offsets, nodes_in(graph)
+def _captured(demand: Demand, call: Callable[[], Any], device: torch.device, allocations: int) -> Demand:
+    """With what it launches, and where in its gap its results lie."""
+    arena, extent = Arena(demand.extent, device), demand.extent
+    try:
+        with arena.captured(keep_graph=True) as graph, arena.gap(0, extent) if extent else nullcontext():
+            offsets = tuple(
+                arena.offset_of(it.untyped_storage()) if isinstance(it, Tensor) else 0
+                for it in leaves(call())
+            )
+    except CaptureError:
+        return demand  # the step's own capture will fail too, and say why
+    except RuntimeError as error:
+        note(f"one of the step's operators runs outside its CUDA graphs: {reason_of(error)}.")
+        return demand._replace(can_be_captured=False)
+    if allocations <= 1:  # a large result is alone in its gap, or is an argument
+        return demand._replace(nodes=nodes_in(graph))
+    pairs = zip(offsets, demand.sizes, strict=True)
+    are_in_gap = all(0 <= at <= extent - size for at, size in pairs if size > SMALL_BYTES)
+    return demand._replace(can_be_captured=are_in_gap, offsets=offsets, nodes=nodes_in(graph))
 
 
 def _waits_for_the_gpu(call: Callable[[], Any]) -> bool:

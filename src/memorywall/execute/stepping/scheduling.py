@@ -16,7 +16,7 @@ from memorywall.execute.stepping.probes import Demand, OperandFacts, Probes
 from memorywall.execute.stepping.trace import Trace
 from memorywall.execute.task_program import backend_of
 from memorywall.plan.link_rates import LinkRates
-from memorywall.plan.steady.margins import safe_overhead, safe_rates
+from memorywall.plan.steady.margins import TIME_SHARE, safe_rates
 from memorywall.plan.steady.planner import StepPlan, StepPlanner, UnreachableError
 from memorywall.workloads.aten.buckets import listed_elements
 from memorywall.workloads.aten.lowering import BLAS_WORKSPACE_BYTES
@@ -60,8 +60,8 @@ def scheduled(
     if device.type == "cpu":
         plan = _on_cpu(step, *caps)
         return Scheduled(plan, listing_of(trace, made, plan), demands, None, plan.peak_bytes)
-    planner, overhead, memory = StepPlanner(step, _link(device)), safe_overhead(caps[0]), caps[1]
-    first = plan = planner.plan(overhead, memory)
+    planner, (overhead, memory) = StepPlanner(step, _link(device)), caps
+    first = plan = planner.plan(overhead, memory, TIME_SHARE)
     for _ in range(_MOST_TRIES if may_recur else 0):
         listing = listing_of(trace, made, plan)
         placed = placement(trace, made, listing, demands)
@@ -69,10 +69,10 @@ def scheduled(
         peak = resident + placed.peak_bytes
         if memory is None or peak <= (1 - _SPARE) * memory:
             return Scheduled(plan, listing, demands, placed, peak)
-        try:  # the gaps between values have taken it past the cap
-            plan = planner.plan(
-                overhead, max(int(plan.peak_bytes - 1.5 * (peak - memory) - 2 * _SPARE * memory), 0)
-            )
+        # The gaps between values have taken it past the cap.
+        room = max(int(plan.peak_bytes - 1.5 * (peak - memory) - 2 * _SPARE * memory), 0)
+        try:
+            plan = planner.plan(overhead, room, TIME_SHARE)
         except UnreachableError:
             break
     return Scheduled(first, listing_of(trace, made, first), demands, None, first.peak_bytes)
@@ -86,10 +86,11 @@ def _step(
     gets_graphs: bool,
 ) -> SteadyStep:
     outside = outside_graphs(trace, made, demands) if gets_graphs else range(len(demands))
-    work = [
-        Chore(it.operator, it.effects, found.expense_with_gaps(in_graph=number not in outside))
-        for number, (it, found) in enumerate(zip(made.parts, demands, strict=True))
-    ]
+    work = []
+    for number, ((piece, operator, effects), found) in enumerate(zip(made.parts, demands, strict=True)):
+        # The plain step launches as many kernels for a whole list as its pieces do, so neither counts them.
+        expense = found.expense if piece.items else found.expense_with_gaps(in_graph=number not in outside)
+        work.append(Chore(operator, effects, expense))
     # A whole list would take as much scratch memory as the weights. It is taken to run at its best part's
     # rate.
     rates: dict[int, float] = {}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from memorywall.capturing.originals import is_same
 from memorywall.errors import note
+from memorywall.execute.stepping.arena import reason_of
 from memorywall.execute.stepping.arguments import (
     check_forms,
     flat_arguments,
@@ -197,7 +198,7 @@ class PlannedStep:
                     self._graphs, self._stages = graphs, graphs.captured()
             except RuntimeError as error:
                 self._uses_before_graphs = math.inf
-                reason = str(error).partition("\n")[0].partition(". ")[0]
+                reason = reason_of(error)
                 note(f"the planned step runs without CUDA graphs, which is right but may be slow: {reason}.")
         if self._graphs:
             self._graphs.take_back_gradients()

@@ -85,20 +85,22 @@ class StepPlanner:
         self._flow = flowchart(step, self._problem, self._order)
         self._choices: tuple[float, list[Drops]] = -1.0, []
 
-    def plan(self, max_overhead: float | None = None, max_memory: int | None = None) -> StepPlan:
-        """The caps mean what they do in `make_plan`."""
+    def plan(
+        self, max_overhead: float | None = None, max_memory: int | None = None, time_share: float = 1.0
+    ) -> StepPlan:
+        """The caps mean what they do in `make_plan`. Only `time_share` of the cap on time is used."""
         overhead, memory = checked_limits(max_overhead, max_memory)
         if overhead is None:
             return self.fastest(memory or 0)
-        smallest = self.smallest(overhead)
+        smallest = self.smallest(time_share * overhead)
         if memory is None or smallest.peak_bytes <= memory:
             return smallest
-        if (fastest := self.fastest(memory)).overhead <= overhead:
+        needed = (fastest := self.fastest(memory)).overhead / time_share
+        if needed <= overhead:
             return fastest
         raise UnreachableError(
-            f"no plan was found within both caps. The best found needs {exact_bytes(smallest.peak_bytes)} "
-            f"within the cap on time, or {fastest.overhead:.2%} more time within the cap on memory. Raise "
-            "one of them.",
+            "no plan was found within both caps. Raise the cap on memory to "
+            f"{exact_bytes(smallest.peak_bytes)}, or the cap on time to {math.ceil(1000 * needed) / 10}%.",
             smallest.peak_bytes,
         )
 
