@@ -199,6 +199,12 @@ def test_a_plan_beats_checkpointing_at_its_own_peak_on_every_model(table):
     assert (ours["peak_bytes"] <= theirs["peak_bytes"]).all() and (ours["seconds"] < theirs["seconds"]).all()
 
 
+def test_every_plan_kept_its_cap_on_time_and_some_earlier_ones_did_not(table):
+    capped, earlier = table("steps").query("cap > 0"), table("earlier_steps")
+    assert len(capped) == 12 and (capped["overhead"] <= capped["cap"]).all()
+    assert (earlier["overhead"] > earlier["cap"]).any()
+
+
 def test_plans_train_to_the_same_bits_wherever_two_plain_runs_do(table):
     runs = table("steps")
     repeatable = set(runs.query("method == 'plain_again' and differing_arrays == 0")["program"])

@@ -305,11 +305,9 @@ def _out_of_core(study: Study) -> None:
 
 
 def _real_steps(study: Study) -> None:
-    """Only the newest record is shown, since a record's plans are compared with its own plain runs."""
-    *_, newest = (
-        study.read("training_steps"),
-        *read_each_record(study.folder("training_steps"), "training_steps"),
-    )
+    """A record's plans are compared with its own plain runs. The newest is shown, and the others' caps."""
+    records = read_each_record(study.folder("training_steps"), "training_steps")
+    *earlier, runs = [against_plain(it) for it in records] or [study.read("training_steps")]
     meanings = {
         "cap": given("1", "Cap on overhead, or 0 if there is none"),
         "parameters": given("1", "Parameters of the model"),
@@ -324,9 +322,11 @@ def _real_steps(study: Study) -> None:
         "planned_bytes": simulated("B", "Peak memory that the plan predicts"),
         "fetched_bytes": simulated("B", "Copied to the device in a step"),
         "recomputing_seconds": simulated("s", "Time spent computing values again"),
+        "link_bytes_per_s": measured("B/s", "Rate of the link to the device, just after the run"),
     }
-    runs = against_plain(newest) if len(newest) else newest
     study.add_table("steps", runs.reindex(columns=["program", "method", *meanings]), **meanings)
+    capped = pd.concat([runs[:0], *earlier]).query("cap > 0").reindex(columns=["program", "cap", "overhead"])
+    study.add_table("earlier_steps", capped, cap=meanings["cap"], overhead=meanings["overhead"])
     points = step_frontiers(load_program(study.find_file(_STEP)), study.device) if len(runs) else []
     study.add_table(
         "step_frontiers",
