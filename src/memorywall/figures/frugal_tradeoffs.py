@@ -58,8 +58,6 @@ def frontiers(results: xr.DataTree, device: str, ticks: Sequence[float] = ()) ->
 def order(results: xr.DataTree, device: str) -> Chart:
     chart = Chart(_KEPT, Axis("Time added", "%", log=False, limits=(-0.02, 0.5)))
     found = _table(results, "frontiers", device).query("workload == 'cholesky' and link == 'measured link'")
-    # The frontier ends where more memory no longer helps, and a plan may leave memory unused.
-    found = pd.concat([found, found.nsmallest(1, "overhead").assign(saving=0.0)], ignore_index=True)
     runs = _table(results, "runs", device).query("workload == 'cholesky' and capped != 'nothing'")
     for rows, origin, label, colour in (
         (_table(results, "program_order", device), "simulated", "program order", GREY),
