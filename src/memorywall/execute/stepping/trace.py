@@ -132,10 +132,8 @@ class Pending:
         raise InputError(self.refusal)
 
 
-for _name in ("bool", "float", "int", "index", "format", "str", "round", "neg", "abs"):
+_CONVERSIONS = ("bool", "float", "int", "index", "format", "str", "round", "neg", "abs")
+_COMPARISONS = ("eq", "lt", "le", "gt", "ge")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+for _name in (*_CONVERSIONS, *_COMPARISONS, *_ARITHMETIC, *(f"r{it}" for it in _ARITHMETIC)):
     setattr(Pending, f"__{_name}__", Pending._refuse)
-for _name in ("eq", "lt", "le", "gt", "ge"):
-    setattr(Pending, f"__{_name}__", Pending._refuse)
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Pending, f"__{_name}__", Pending._refuse)
-    setattr(Pending, f"__r{_name}__", Pending._refuse)
