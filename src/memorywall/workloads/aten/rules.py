@@ -5,7 +5,8 @@ from contextlib import suppress
 from memorywall.workloads.aten import convolutions, indexing, pointwise, products, reductions
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.names import NAMES
-from memorywall.workloads.aten.recording import Operator, views_in
+from memorywall.workloads.aten.recording import Operator
+from memorywall.workloads.aten.unknown import by_its_bytes
 
 _RULES = pointwise.RULES | reductions.RULES | products.RULES | convolutions.RULES | indexing.RULES
 _COMPOSITE_RULES = pointwise.COMPOSITE_RULES | indexing.COMPOSITE_RULES
@@ -27,13 +28,4 @@ def launches_of(operator: Operator, tf32: bool = False) -> Launches:
         with suppress(TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
             rule(out, *operator.arguments)
             return out
-    return _by_its_bytes(Launches(operator, tf32))
-
-
-def _by_its_bytes(out: Launches) -> Launches:
-    """It reads each input once and writes each result once. A trace's is as large as its first input."""
-    reads, results = list(views_in(out.operator.arguments)), out.operator.results
-    writes = [out.result_like(it) for it in reads[:1]] if results is None else list(views_in(results))
-    out.sweep("stream", 1, max((it.stored_elements for it in reads + writes), default=0), reads, writes)
-    out.is_known = False
-    return out
+    return by_its_bytes(Launches(operator, tf32))
