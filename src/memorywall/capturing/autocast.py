@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from memorywall.capturing.frames import is_installed, outside_frames
 from memorywall.errors import note
 
+# The rules must act before autograd, as autocast does. So they borrow its key for a device that is not there.
+RULES_KEY = torch._C.DispatchKey.AutocastIPU
 _IN_16_BITS = """
     _convolution _scaled_dot_product_flash_attention _thnn_fused_gru_cell _thnn_fused_lstm_cell addbmm
     addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc conv_transpose1d

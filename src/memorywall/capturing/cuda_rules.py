@@ -10,17 +10,16 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DispatchKeySet
 from torch._prims_common import suggest_memory_format
 from torch.library import _scoped_library, fallthrough_kernel
 
-from memorywall.capturing.autocast import Autocast, autocast_operators
+from memorywall.capturing.attention import attention
+from memorywall.capturing.autocast import RULES_KEY, Autocast, autocast_operators
 from memorywall.capturing.replay import in_schema_order, overload_of
 from memorywall.workloads.aten.recording import Operator
 
 _aten = torch.ops.aten
-# The rules must act before autograd, as autocast does. So they borrow its key for a device that is not there.
-_KEY = DispatchKey.AutocastIPU
 # Code that finds its tensors on a GPU may ask which. The calls are those that it would make on an H100.
 _ABOUT_THE_GPU = {
     "synchronize": None,
@@ -37,14 +36,14 @@ _ABOUT_THE_GPU = {
 def cuda_rules() -> Iterator[None]:
     with ExitStack() as stack:
         autocast = Autocast(stack)
-        stack.enter_context(_scoped_library("_", "IMPL")).fallback(fallthrough_kernel, _KEY.name)
+        stack.enter_context(_scoped_library("_", "IMPL")).fallback(fallthrough_kernel, RULES_KEY.name)
         library, casting = stack.enter_context(_scoped_library("aten", "IMPL")), set(autocast_operators())
         for name in casting | _FUSED.keys():
             overload = overload_of(Operator(name, ()))
             rule = partial(_ruled, overload, autocast if name in casting else None, _FUSED.get(name))
-            library.impl(name, rule, _KEY.name)
-        stack.enter_context(torch._C._IncludeDispatchKeyGuard(_KEY))
-        stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(_KEY, False))
+            library.impl(name, rule, RULES_KEY.name)
+        stack.enter_context(torch._C._IncludeDispatchKeyGuard(RULES_KEY))
+        stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(RULES_KEY, False))
         stack.enter_context(
             patch(
                 "torch.utils._foreach_utils._get_foreach_kernels_supported_devices", lambda: ["cuda", "meta"]
@@ -67,62 +66,11 @@ def cuda_rules() -> Iterator[None]:
 def _ruled(
     overload: Any, autocast: Autocast | None, fused: Callable[..., Any] | None, *arguments: Any, **named: Any
 ) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(_KEY)), torch._C.DisableTorchFunction():
+    with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(RULES_KEY)), torch._C.DisableTorchFunction():
         if autocast:
             arguments, named = autocast.arguments_for(overload, arguments, named)
         result = fused(*in_schema_order(overload, arguments, named)) if fused else None
         return overload(*arguments, **named) if result is None else result
-
-
-def _attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
-    dropout: float,
-    is_causal: bool,
-    scale: float | None,
-    is_grouped: bool,
-) -> Tensor:
-    """As on an H100: cuDNN's kernel if it can, else the memory-efficient one, else plain products."""
-    if mask is not None and mask.dtype == torch.bool:
-        mask = torch.where(
-            mask, *(torch.full((), it, dtype=q.dtype, device=q.device) for it in (0, -torch.inf))
-        )
-    allowed, width, inputs = (
-        torch.backends.cuda,
-        max(q.shape[-1], v.shape[-1]),
-        [it for it in (q, k, v, mask) if it is not None],
-    )
-    can_fuse = q.dim() == 4 and q.dtype != torch.float64 and all(it.stride(-1) == 1 for it in inputs)
-    trains = torch.is_grad_enabled() and any(it.requires_grad for it in inputs)
-    has_flash = allowed.cudnn_sdp_enabled() or (allowed.flash_sdp_enabled() and mask is None)
-    if (
-        can_fuse
-        and has_flash
-        and q.itemsize == 2
-        and width <= 256
-        and (mask is None or not mask.requires_grad)
-    ):
-        return _aten._scaled_dot_product_cudnn_attention(
-            q, k, v, mask, trains, dropout, is_causal, scale=scale
-        )[0]
-    if (
-        can_fuse
-        and allowed.mem_efficient_sdp_enabled()
-        and q.shape[1] == k.shape[1]
-        and width * q.itemsize % 16 == 0
-    ):
-        if mask is not None:
-            if (length := k.shape[2]) % 8:  # the kernel reads its rows in whole vectors
-                mask = torch.nn.functional.pad(mask, (0, -length % 8))[..., :length]
-            mask = mask.expand(*q.shape[:3], length)
-        return _aten._scaled_dot_product_efficient_attention(
-            q, k, v, mask, trains, dropout, is_causal, scale=scale
-        )[0]
-    with torch._C._SetExcludeDispatchKeyGuard(_KEY, False), torch.autocast("cuda", enabled=False):
-        plain = _aten._scaled_dot_product_attention_math
-        return plain(q, k, v, mask, dropout, is_causal, scale=scale, enable_gqa=is_grouped)[0]
 
 
 def _dropout(x: Tensor, share: float, is_training: bool) -> Tensor | None:
@@ -159,7 +107,7 @@ def _softmax(overload: Any, x: Tensor, axis: int, dtype: torch.dtype | None) -> 
 
 
 _FUSED: dict[str, Callable[..., Any]] = {
-    "scaled_dot_product_attention": _attention,
+    "scaled_dot_product_attention": attention,
     "dropout": _dropout,
     "softmax.int": partial(_softmax, _aten._softmax),
     "log_softmax.int": partial(_softmax, _aten._log_softmax),

@@ -2,13 +2,20 @@
 
 from contextlib import suppress
 
-from memorywall.workloads.aten import convolutions, indexing, pointwise, products, reductions
+from memorywall.workloads.aten import attention, convolutions, indexing, pointwise, products, reductions
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.recording import Operator
 from memorywall.workloads.aten.unknown import by_its_bytes
 
-_RULES = pointwise.RULES | reductions.RULES | products.RULES | convolutions.RULES | indexing.RULES
+_RULES = (
+    pointwise.RULES
+    | reductions.RULES
+    | products.RULES
+    | convolutions.RULES
+    | indexing.RULES
+    | attention.RULES
+)
 _COMPOSITE_RULES = pointwise.COMPOSITE_RULES | indexing.COMPOSITE_RULES
 _OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd")
 
