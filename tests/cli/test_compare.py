@@ -76,16 +76,6 @@ def test_bad_input_is_refused(compare, options, table, message):
     assert re.search(message, compare(options, table, **{"t4.yaml": "extends: l4"}).refusal)
 
 
-def test_each_heading_that_is_nearly_ours_gets_a_note(run):
-    table = "op,dtype,m,n,k,Batch Size,repeats,layuot,model_name,notes\ngemm,fp16,64,64,64,2,3,NT,a,b\n"
-    outcome = run("compare t.csv --devices t4", {"t.csv": table})
-    assert outcome.err.splitlines() == [
-        f"Note: t.csv: the column {heading!r} is not read. If it is {column}, name it so."
-        for heading, column in {"Batch Size": "batch", "repeats": "calls", "layuot": "layout"}.items()
-    ]
-    assert "1 call from 1 row" in outcome.words
-
-
 def test_a_heading_beside_the_real_one_is_the_users_own(run):
     table = "op,dtype,n,calls,count\naxpy,fp32,64,2,3\n"
     assert run("compare t.csv --devices t4", {"t.csv": table}).err == ""

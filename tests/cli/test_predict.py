@@ -105,7 +105,7 @@ def test_a_long_run_reports_progress(table, monkeypatch):
         (KERNELS + "gemm,fp32,8,8,8\ngemm,fp32,0,8,8", "row 3, column m"),
         (KERNELS + "gemm,fp32,8,8,8.5", "row 2, column k"),
         (KERNELS + "gemm,fp32,8,8,8\ngemm,bf16,8,8,8", "row 3, column dtype: t4 has no bf16"),
-        ("op,precision,m,n,k\ngemm,fp32,8,8,8", "row 1: the column dtype is missing"),
+        ("op,precision,m,n,k\ngemm,fp32,8,8,8", "row 1: the column 'precision' looks like dtype"),
         ("model,dtype,m,n,k\nmine,fp32,8,8,8", "the column op is missing"),
         ("op,dtype,m,n\ngemm,fp32,8,8", "row 2, column k"),
         (KERNELS, "no rows"),

@@ -34,7 +34,7 @@ def measure(
     from memorywall.measure.harness import provenance
     from memorywall.measure.harness.job import SuiteOptions
     from memorywall.measure.runner import run_jobs
-    from memorywall.records.tables.kernels import KERNEL_HEADINGS, kernel_in
+    from memorywall.records.tables.kernels import KERNEL_HEADINGS, SINGLE_CALL_ALIASES, kernel_in
     from memorywall.records.tables.table import read_table
 
     for suite in suites:
@@ -61,7 +61,11 @@ def measure(
         return _measure_all(
             SuiteOptions(count, seed, counters, short=True, blas=blas, magma=magma), output, command
         )
-    rows = list(read_table(table, KERNEL_HEADINGS).rows) if table else []
+    rows = []
+    if table:
+        kernels = read_table(table, KERNEL_HEADINGS)
+        kernels.refuse_other_names(SINGLE_CALL_ALIASES, KERNEL_HEADINGS)
+        rows = list(kernels.rows)
     if table and not rows:
         raise InputError(f"{table} has no rows under its header. Add a kernel to measure.")
     # A label stays on one line, because a record resumes after its last whole line.

@@ -46,7 +46,7 @@ def predict(
     from memorywall.simulate.machines.borrowing import describe_basis, machine_for
     from memorywall.simulate.prediction import predict_on
 
-    machine, works = machine_for(load_device(device)), WorkTable(table)
+    machine, works = machine_for(load_device(device)), WorkTable(table, reads_calls=False)
     _check(works, machine.device)
     if not machine.fit.errors:
         tell(f"Note: {describe_basis(machine)}")

@@ -1,27 +1,113 @@
-"""Headings that are nearly one of ours. A slip in an optional column's name would otherwise go unseen."""
+"""Other names for our columns. A table that used one unseen would be answered as if it lacked the column.
+
+Both the heading and a cell must fit, so `gpu` with `4` under it is `gpus`, and `gpu` with `H100` is not.
+"""
 
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
-
-# What other tools and people call these columns.
-_OTHER_WORDS = {
-    "batch": {"b", "bs", "bsz", "heads"},
-    "calls": {"count", "counts", "repeat", "repeats", "repetitions", "reps", "times", "iterations", "iters"}
-    | {"invocations", "launches", "instances", "occurrences", "frequency", "multiplicity", "quantity", "qty"}
-    | {"cnt", "runs", "iter", "niter"},
-    "layout": {"transpose", "transposed", "trans", "transa", "transb", "order"},
-    "weight_bits": {"bits", "wbits", "quant", "quantisation", "quantization"},
-}
+from difflib import SequenceMatcher
+from typing import NamedTuple
 
 
-def column_meant(key: str, columns: Iterable[str]) -> str | None:
-    """The column that a heading contains, misspells or gives another word for."""
-    words = re.findall(r"[^\W_]+", key)
-    letters = "".join(words)
-    # Sizes such as m and n are too short to tell a slip from another word.
-    candidates = [column for column in columns if len(column) > 2]
-    for column in candidates:
-        if column.replace("_", "") in letters or _OTHER_WORDS.get(column, set()).intersection(words):
-            return column
-    return next(iter(get_close_matches(key, candidates, n=1, cutoff=0.75)), None)
+class Alias(NamedTuple):
+    """Two patterns. `heading` is for a heading's words, joined by spaces and without its `_FILLERS`."""
+
+    column: str
+    heading: str
+    cell: str  # a value of the column, other than its default
+
+    def fits_cell(self, cell: str) -> bool:
+        return bool(re.fullmatch(self.cell, cell[:80].lower()))
+
+
+_FILLERS = {"of", "the", "total", "size", "sz", "dim", "degree", "len", "length", "is", "use", "used"}
+_FILLERS |= {"kernel", "op", "attn", "attention", "self"}
+_COUNTING = {"n", "num", "number", "no", "nr", "nb", "count", "counts", "cnt", "qty", "quantity", "amount"}
+# With one of these, a heading names a label or a measurement, as in `batch_id` or `frequency_mhz`.
+_OTHER_THINGS = re.compile(
+    r"\b(id|idx|index|name|label|title|note|comment|site|cells|date|time|latency|seconds|[mun]s|[mg]hz"
+    r"|bytes|[kmg]i?b|mem|util\w*|percent|pct|error|price|cost|hours|predicted)\b|\b(no|nr|number)$"
+)
+
+_WHOLE = r"(tp|x|×)? ?(\d+([,.'’\s]\d{3})*([.,]0*)?|[\d.,]+e\+?\d+) ?(x|×|k|gpus?)?"
+_NOT_ONE = rf"(?!1([.,]0)?$){_WHOLE}"
+_SEVERAL = rf"(?![01]([.,]0)?$){_WHOLE}"
+_YES = r"true|yes|y|t|1(\.0)?"
+_NARROW = r".*((int|fp|nf|float|q|w)[2-8](?!\d)|[2-8][ -]?bit|e[45]m[23]|awq|gptq|bnb|bitsandbytes|gguf).*"
+_FLOAT = r"(torch\.)?(b?f|fp|b?float)(16|32)|half"
+_BITS = r"[2-8](\.\d+)?"
+_REPEATS = "calls|invocations|launches|occurr?ences|repeats|repetitions|executions|multiplicity"
+
+_CALLS = Alias(
+    "calls",
+    rf"(.* )?n?({_REPEATS})( .*)?|n?(count|repeat|reps|times( \w+)?|iterations|iters|runs|instances|steps)"
+    r"|(call|invocation|launch|occurr?ence|repeat|rep|repetition|exec|execution|iter|iteration|run|instance"
+    r"|step|loop|time) count|(\w+ )?(frequency|freq)|niter|loops|copies|mult|multiplier|how many( times)?"
+    r"|occurr?ence|repetition|called",
+    _NOT_ONE,
+)
+_GPUS = Alias(
+    "gpus",
+    r"(.* )?n?(gpus|tp|tensor ?parallel\w*|model ?parallel\w*)( .*)?|n?(gpu|devices?|cards?|accelerators?)"
+    r"( count)?|world|ranks|rank count|shards|nprocs?|mp|parallel|parallelism",
+    _SEVERAL,
+)
+_SHARED = (
+    Alias("dtype", r"(data|element|compute|input)? ?(d?type|precision|prec)", rf"{_FLOAT}|[tf]\w+|double"),
+    Alias("batch", r"(.* )?n?(micro)?batch(es|size|count)?( .*)?|b|bs|bsz|mbs", _SEVERAL),
+    _GPUS,
+    _CALLS,
+)
+KERNEL_ALIASES = (
+    *_SHARED,
+    Alias("op", r"|operation|operator|routine|function", r"[a-z_]+"),
+    Alias("group", r"(.* )?(groups?|gqa|n?kv ?heads?|heads? kv|key value heads?)( .*)?|hkv|h kv", _WHOLE),
+    Alias("batch", r"(q |query )?n?heads?( q)?( count)?", _SEVERAL),
+    Alias("calls", r"n?(layers|layer count)", _NOT_ONE),
+    Alias("causal", r"(.* )?(is|non)?causal\w*( .*)?|mask(ed|ing| type)?", rf"{_YES}|[a-z_ -]+|0(\.0)?"),
+    Alias("window", r"(.* )?(window(size)?|sliding\w*|swa)( .*)?|local|win", _SEVERAL),
+    Alias(
+        "layout",
+        r"(.* )?(layouts?|trans(pose[ds]?|position)?[ab]?|major)( .*)?|t[ab]",
+        r"(?!(nn?|no|false|none)$)[a-z].*|1(\.0)?",
+    ),
+    Alias("layout", r"(.* )?(order|mode|form|format|type|variant)", r"nt|tn|tt|col.*"),
+)
+STEP_ALIASES = (
+    *_SHARED,
+    Alias("calls", r"requests|request count", _NOT_ONE),
+    Alias("kv_dtype", r"(.* )?(kv\w*|cache)( .*)?", rf"{_NARROW}|{_FLOAT}"),
+    Alias("kv_dtype", r"(kv|cache).*(bits?|quant\w*|precision|fp8|int8)|(fp8|int8) kv.*", rf"{_BITS}|{_YES}"),
+    Alias("weight_bits", r"(.* )?(w|wt|weights?\w*|params?)( .*)?|w?d?type|precision|format|qtype", _NARROW),
+    Alias(
+        "weight_bits",
+        r"(?!kv|cache|act)((.* )?([nqw]?bits|bit ?width|bpw|quant(i[sz]\w+)?|[48] ?bit|int[48])( .*)?"
+        r"|(w|weights?) (bit|precision|d?type))",
+        rf"{_BITS}|{_NARROW}|{_YES}",
+    ),
+)
+
+
+def aliases_for(heading: str, aliases: Iterable[Alias]) -> list[Alias]:
+    """Those that the heading fits, or whose column it misspells."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:80]).lower().replace("#", " no ")
+    # `calls per step` counts calls, and `ms per call` does not.
+    phrase = re.split(r" per | / ", " ".join(re.findall(r"[^\W_]+|/", spaced)))[0]
+    if _OTHER_THINGS.search(phrase):
+        return []
+    words = [word for word in phrase.split() if word not in _FILLERS]
+    core = [word for word in words if word not in _COUNTING]
+    readings = {" ".join(core), " ".join([*core, "count"])} if core != words else {" ".join(core)}
+    return [
+        alias
+        for alias in aliases
+        if any(re.fullmatch(alias.heading, reading) for reading in readings)
+        or _misspells("".join(core), alias.column.replace("_", ""))
+    ]
+
+
+def _misspells(letters: str, column: str) -> bool:
+    """The first letter must be right, or `patch` would be a slip for `batch`."""
+    return letters[:1] == column[0] and (
+        sorted(letters) == sorted(column) or SequenceMatcher(None, letters, column).ratio() >= 0.8
+    )

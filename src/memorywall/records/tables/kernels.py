@@ -4,10 +4,13 @@ import re
 from typing import Any
 
 from memorywall.errors import note
+from memorywall.records.tables.headings import KERNEL_ALIASES
 from memorywall.records.tables.table import Row
 from memorywall.workloads.kernel import RECORDED_FIELDS, FieldError, Kernel, op_named, whole_size
 
 KERNEL_HEADINGS = (*RECORDED_FIELDS, "gpus")
+# For a table that has each kernel once, and so no `calls`.
+SINGLE_CALL_ALIASES = tuple(alias for alias in KERNEL_ALIASES if alias.column in KERNEL_HEADINGS)
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 

@@ -13,8 +13,10 @@ from memorywall.workloads.kernel import FieldError
 MAX_PRICE = 1e12
 _MOST_NOTES = 20
 _HEADINGS = ("device", "price_per_hour")
-# Such as `price`, `USD per hour`, `$/h` or `Price per hour (EUR)`, but never `price_per_month`.
-_HOURLY = re.compile(r"(price|(.*_)?per_(hour|hr)|.*/_?(hour|hr|h)\)?)(_\((\w{3}|[$€£¥₹])\))?")
+# Such as `price`, `$/h`, `hourly rate` or `Price per hour (EUR)`, but never `price_per_month`.
+_HOURLY = re.compile(
+    r"(price|(.*_)?(per_(hour|hr)|hourly(_price|_rate|_cost)?)|.*/_?(hour|hr|h)\)?)(_\((\w{3}|[$€£¥₹])\))?"
+)
 _CURRENCY = re.compile(r"^[$€£¥₹]|[$€£¥₹]$")
 
 

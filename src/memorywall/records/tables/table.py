@@ -9,11 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from memorywall.errors import InputError, note
+from memorywall.errors import InputError
 from memorywall.records.numerals import OTHER_MARK, TWO_WAYS, decimal_marks, ungrouped
-from memorywall.records.tables.headings import column_meant
+from memorywall.records.tables.headings import Alias, aliases_for
 from memorywall.text_file import lines_of, read_text
 from memorywall.workloads.kernel import FieldError
+from memorywall.workloads.ops import OPS
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2**20  # lines, empty ones included: as many as a spreadsheet holds
@@ -144,12 +145,39 @@ class Table:
                     f"Add it, or rename one of {', '.join(map(repr, self.headings[:20]))}."
                 )
 
-    def note_near_misses(self, known: Collection[str]) -> None:
-        """Notes each heading that is not read, but is near a `known` column that the table lacks."""
-        absent = [column for column in known if column not in self.columns]
-        for heading, key in zip(self.headings, self.columns, strict=True):
-            if key not in known and (meant := column_meant(key, absent)):
-                note(f"{self.path}: the column {heading[:80]!r} is not read. If it is {meant}, name it so.")
+    def other_names(self, aliases: Collection[Alias], known: Collection[str]) -> dict[str, str]:
+        """The columns that the table seems to have under another name, by that heading."""
+        columns, found = self.columns, {}
+        absent = [alias for alias in aliases if alias.column not in columns]
+        suspects = [
+            (heading, key, alias)
+            for heading, key in zip(self.headings, columns, strict=True)
+            if key not in known
+            for alias in aliases_for(heading, absent)
+        ]
+        for row in self.rows if suspects else ():
+            for heading, key, alias in suspects:
+                if heading not in found and _would_read(row, alias, row.values.get(key, "")):
+                    found[heading] = alias.column
+        return {heading: found[heading] for heading in self.headings if heading in found}
+
+    def refuse_other_names(self, aliases: Collection[Alias], known: Collection[str]) -> None:
+        """A guess at what such a column means could be as wrong as ignoring it."""
+        if found := list(self.other_names(aliases, known).items())[:20]:
+            guesses = ", and ".join(f"the column {name[:80]!r} looks like {ours}" for name, ours in found)
+            raise InputError(
+                f"{self.path}, row {self.rows.header_line}: {guesses}. Rename such a column to have it read. "
+                "If it means something else, add our column beside it, empty if need be."
+            )
+
+
+def _would_read(row: Row, alias: Alias, cell: str) -> bool:
+    """Whether the cell could change this row's work. A matmul's row may well be labelled with `tp`."""
+    op = OPS.get(row.values.get("op", "").lower())
+    if op and alias.column in ("group", "causal", "window", "gpus") and alias.column not in op.options:
+        return False
+    is_repeat = alias.column != "dtype" and cell == row.values.get("dtype")
+    return alias.fits_cell(cell) and not is_repeat
 
 
 def read_table(path: Path, known: Collection[str]) -> Table:

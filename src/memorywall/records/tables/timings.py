@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from memorywall.errors import InputError
-from memorywall.records.tables.kernels import KERNEL_HEADINGS, kernel_in
+from memorywall.records.tables.kernels import KERNEL_HEADINGS, SINGLE_CALL_ALIASES, kernel_in
 from memorywall.records.tables.table import Row, Table, read_table
 from memorywall.workloads.kernel import FieldError
 
@@ -24,9 +24,10 @@ _NUMBER_AND_UNIT = re.compile(r"(.{0,40}[\d.])\s*([^\W\d]{1,12})")
 
 
 def open_timings(path: Path) -> Table:
-    """Refuses a file that is not a table of kernels. No row is read yet."""
+    """Refuses a file that is not a table of kernels. One that only misnames a column is refused later."""
     table = read_table(path, (*KERNEL_HEADINGS, "seconds"))
-    table.require("op", "dtype")
+    renamed = table.other_names(SINGLE_CALL_ALIASES, KERNEL_HEADINGS).values()
+    table.require(*(column for column in ("op", "dtype") if column not in renamed))
     return table
 
 
@@ -34,8 +35,8 @@ def read_timings(table: Table) -> pd.DataFrame:
     """The columns of a kernel, `seconds`, and the row's `place` for messages."""
     if len(table.rows) > MAX_ROWS:
         raise InputError(f"{table.path} is past the limit of {MAX_ROWS:,} timings. A few hundred are enough.")
+    table.refuse_other_names(SINGLE_CALL_ALIASES, KERNEL_HEADINGS)
     column, scale = _time_column(table)
-    table.note_near_misses((*KERNEL_HEADINGS, column))
     rows = [
         {
             **kernel_in(row).recorded_fields,

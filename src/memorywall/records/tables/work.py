@@ -7,6 +7,7 @@ from pathlib import Path
 
 from memorywall.errors import InputError
 from memorywall.records.foreign.model_config import load_model
+from memorywall.records.tables.headings import KERNEL_ALIASES, STEP_ALIASES
 from memorywall.records.tables.kernels import KERNEL_HEADINGS, kernel_in, size_in
 from memorywall.records.tables.table import Row, read_table
 from memorywall.workloads.kernel import FieldError, Kernel
@@ -22,7 +23,7 @@ _KNOWN = tuple(dict.fromkeys((*KERNEL_HEADINGS, *STEP_HEADINGS, *_STEP_OPTIONS, 
 class WorkTable:
     """Iterating gives each row with its work, and raises at the first bad row."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, reads_calls: bool = True) -> None:
         self.table = read_table(path, _KNOWN)
         columns = set(self.table.columns)
         if not columns & {"op", "model", "dtype"}:
@@ -33,8 +34,8 @@ class WorkTable:
         self._has_kernels = {"op", "n"} <= columns or len(columns & {"op", "m", "n", "k"}) >= len(
             columns & {"model", "phase", "context"}
         )
-        headings = KERNEL_HEADINGS if self._has_kernels else (*STEP_HEADINGS, *_STEP_OPTIONS)
-        self.table.note_near_misses((*headings, "calls"))
+        aliases = KERNEL_ALIASES if self._has_kernels else STEP_ALIASES
+        self.table.refuse_other_names([it for it in aliases if reads_calls or it.column != "calls"], _KNOWN)
         self.table.require(*(("op", "dtype") if self._has_kernels else STEP_HEADINGS))
         if not self.table.rows:
             raise InputError(f"{path} has no rows under its header. Add a kernel or a step.")
