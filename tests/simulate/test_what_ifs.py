@@ -58,15 +58,12 @@ def test_more_is_never_slower_and_a_little_more_does_little(name, figure):
 @pytest.mark.parametrize("name", CARDS)
 def test_twice_the_sms_are_seldom_slower(name):
     card = load_device(name)
-    peak = {dtype: 2 * card.peak_flops(dtype) for dtype in card.product_precisions}
-    ratios = times(vary(card, sms=2 * card.sms, peak=peak, l1={"bandwidth": 2 * card.l1.bandwidth})) / times(
-        card
-    )
+    ratios = times(vary(card, sms=2 * card.sms)) / times(card)
     assert np.mean(ratios > 1.15) <= 0.03 and ratios.max() < 1.35 and ratios.min() < 0.75
 
 
 def test_a_higher_clock_saves_no_energy():
-    product, card = Kernel("gemm", "bf16", 8192, 8192, 8192), load_device("l4")
+    product, card = Kernel("gemm", "fp16", 8192, 8192, 8192), load_device("t4")
     assert (
         predict(product, vary(card, clock=1.5 * card.clock)).seconds > 0.99 * predict(product, card).seconds
     )

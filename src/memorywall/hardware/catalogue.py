@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from memorywall.errors import InputError, note, suggest
-from memorywall.hardware.data_sheet import completed
+from memorywall.hardware.data_sheet import completed, with_scaled_totals
 from memorywall.hardware.device import Device, Section, UnknownKeyError
 from memorywall.hardware.unused_figures import unused_figures
 from memorywall.hardware.yaml_file import Key, YamlFile, read_yaml
@@ -78,6 +78,7 @@ def vary(device: str | Path | Device, /, **changes: Any) -> Device:
     """A virtual card, as a device file that `extends` the device would give it.
 
     A dictionary, such as `l2={"capacity": "100 MiB"}`, changes only its own keys. Plain numbers are in SI.
+    The peaks and the L1 bandwidth scale with `sms` and `clock`, unless they are given too.
     """
     parent = load_device(device)
     for key, value in changes.items():
@@ -86,7 +87,7 @@ def vary(device: str | Path | Device, /, **changes: Any) -> Device:
             raise InputError(f'{key} has several figures. Give a dictionary, as in {key}={{"{inner}": ...}}.')
     name = changes.get("name", f"{parent.name[:70].removesuffix(' varied')} varied")
     values = {"name": name, "title": name, "sources": [], "estimates": []} | changes
-    merged = _extend(parent, values) | {"extends": parent.extends or parent.name}
+    merged = extended(parent, values) | {"extends": parent.extends or parent.name}
     return _checked_device(merged, YamlFile(Path(f"vary({parent.name})"), changes, {}))
 
 
@@ -94,7 +95,7 @@ def _read_device(path: Path) -> Device:
     file = read_yaml(path)
     values = described_in(file) | {"estimates": _text_list(file, "estimates")}
     if values.get("extends") is not None:
-        values = _extend(_parent(file), values)
+        values = extended(_parent(file), values)
     else:
         values = completed(values, _catalogue_entry)
     return _checked_device(values, file)
@@ -141,9 +142,9 @@ def _parent(file: YamlFile) -> Device:
     return _catalogue_entry(given.lower())
 
 
-def _extend(parent: Device, values: dict[str, Any]) -> dict[str, Any]:
+def extended(parent: Device, values: dict[str, Any]) -> dict[str, Any]:
     """The parent's fields under the file's own. A value that the file replaces loses its estimate mark."""
-    merged = parent.model_dump()
+    merged, values = parent.model_dump(), with_scaled_totals(values, parent)
     replaced = set()
     for key, value in values.items():
         if isinstance(value, dict) and isinstance(merged.get(key), dict):

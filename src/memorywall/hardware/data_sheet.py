@@ -1,4 +1,4 @@
-"""Completes a GPU's file from what a data sheet gives. Every figure that it adds is marked as an estimate."""
+"""Derives the figures that a device's file leaves out. Every one of them is marked as an estimate."""
 
 import math
 from collections.abc import Callable
@@ -39,25 +39,43 @@ def completed(values: dict[str, Any], catalogue: Callable[[str], Device]) -> dic
     others = [name for name in names if name != values["name"]] or names
     relative = min(map(catalogue, others), key=lambda card: _distance(values, card))
     guesses = _guesses(values, relative, has_file(architecture))
+    source = f"What the file leaves out is estimated from {relative.name}"
+    return _with_guesses(values, guesses) | {"sources": [*values["sources"], source]}
+
+
+def with_scaled_totals(values: dict[str, Any], parent: Device) -> dict[str, Any]:
+    """Changes to `parent`, with the totals that follow from new SMs or a new clock, unless they are given.
+
+    A GPU's L2, DRAM and power limit are designed apart from its SMs. On a CPU, each core has its own L2.
+    """
+    size = _figure(values, "sms", None, parent.sms) / parent.sms
+    speed = size * (_figure(values, "clock", "frequency", parent.clock) / parent.clock)
+    scales = {f"peak.{dtype}": speed for dtype in parent.product_precisions} | {"l1.bandwidth": speed}
+    if parent.kind == "cpu":
+        scales |= {"l2.capacity": size, "l2.bandwidth": speed}
+    totals = {key: value * scales[key] for key, value, _ in parent.figures() if scales.get(key, 1) != 1}
+    return _with_guesses(values, totals)
+
+
+def _with_guesses(values: dict[str, Any], guesses: dict[str, Any]) -> dict[str, Any]:
+    values = dict(values)
     lacking = {key: guess for key, guess in guesses.items() if not given_in(values, key)}
     for dotted, guess in lacking.items():
         section, _, key = dotted.rpartition(".")
         values |= {section: {key: guess} | values.get(section, {})} if section else {key: guess}
     marked = [key for key in lacking if key != "host_link.name"]
-    return values | {
-        "estimates": list(dict.fromkeys([*values["estimates"], *marked])),
-        "sources": [*values["sources"], f"What the file leaves out is estimated from {relative.name}"],
-    }
+    return values | {"estimates": list(dict.fromkeys([*values["estimates"], *marked]))}
 
 
 def _figure(values: dict[str, Any], dotted: str, dimension: Any, otherwise: float) -> float:
     """A fault in it is reported later, with its line."""
     try:
         section, _, key = dotted.rpartition(".")
-        text = (values[section] if section else values)[key]
-        figure = parse_quantity(text, dimension) if dimension else min(int(text), _MOST_SMS)
+        given = (values[section] if section else values)[key]
+        figure = parse_quantity(given, dimension) if dimension and isinstance(given, str) else float(given)
+        figure = figure if dimension else min(int(figure), _MOST_SMS)
         return figure if 0 < figure < math.inf else otherwise
-    except (InputError, KeyError, TypeError, ValueError, AttributeError):
+    except (InputError, KeyError, TypeError, ValueError, OverflowError):
         return otherwise
 
 

@@ -2,17 +2,14 @@
 
 from typing import Any
 
-from memorywall.hardware.catalogue import load_device
+from memorywall.hardware.catalogue import extended, load_device
 from memorywall.hardware.device import Device
 
 
 def virtual_card(base: str | Device, name: str, **changes: Any) -> Device:
     """As a device file that `extends` the base: a dict, such as `l2={"ways": 8}`, changes only its keys."""
-    parent = load_device(base)
-    values = parent.model_dump()
-    for key, value in changes.items():
-        values[key] = {**values[key], **value} if isinstance(value, dict) else value
-    return Device.model_validate({**values, "name": name, "title": name, "extends": parent.name})
+    values = {"name": name, "title": name, "sources": [], "estimates": []} | changes
+    return Device.model_validate(extended(load_device(base), values))
 
 
 def gpgpusim_cards() -> list[Device]:
@@ -29,15 +26,11 @@ def gpgpusim_cards() -> list[Device]:
 def _configured(
     base: str, name: str, sms: int, clock: float, bandwidth: float, slices: int, sets: int, ways: int
 ) -> Device:
-    parent = load_device(base)
-    scale = sms * clock / (parent.sms * parent.clock)
     return virtual_card(
-        parent,
+        base,
         name,
         sms=sms,
         clock=clock,
-        peak={dtype: parent.peak_flops(dtype) * scale for dtype in parent.product_precisions},
-        l1={"bandwidth": parent.l1.bandwidth * scale},
         l2={"capacity": slices * sets * ways * 128, "ways": ways},
         dram={"bandwidth": bandwidth},
     )
