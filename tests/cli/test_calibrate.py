@@ -76,7 +76,7 @@ def test_notes_say_what_was_left_out_raised_or_far_off(run):
 )
 def test_a_refusal_leaves_the_old_file(run, arguments, rows, message):
     files = {"t.csv": HEADER + rows, "my.yaml": "old", "empty/notes.txt": ""}
-    assert message in run(f"calibrate -o my.yaml {arguments}", files).refusal
+    assert message in run(f"calibrate --force -o my.yaml {arguments}", files).refusal
     assert Path("my.yaml").read_text() == "old"
     assert {path.name for path in Path().iterdir()} == {"t.csv", "my.yaml", "empty"}
 

@@ -35,7 +35,7 @@ def test_the_report_says_what_is_proven(run):
         ("--max-memory 8Gb -o p.json", "--max-memory: unknown unit"),
         ("--max-overhead -1 -o p.json", "--max-overhead"),
         ("--max-overhead nan -o p.json", "--max-overhead"),
-        ("-o g.json", "would overwrite the graph"),
+        ("-o g.json", "would overwrite the input g.json"),
         ("-o missing/p.json", "no folder missing"),
     ],
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memorywall.cli.options import JsonOption
+from memorywall.cli.options import ForceOption, JsonOption
 from memorywall.cli.text import columns, facts, tell
 from memorywall.errors import InputError
 
@@ -40,18 +40,39 @@ def calibrate(
             show_default=False,
         ),
     ] = None,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Fit the model to your card, write a device file, and print its error on held-out kernels."""
     from memorywall.calibrate.own_card.calibration import calibrate_card
-    from memorywall.hardware.device_file import device_yaml
+    from memorywall.hardware.catalogue import device_files
+    from memorywall.hardware.device_file import device_yaml, with_calibration
+    from memorywall.hardware.yaml_file import MAX_BYTES
+    from memorywall.records.output_file import (
+        BLANK_CHECKSUM,
+        check_output,
+        is_same_file,
+        with_checksum,
+        write_whole,
+    )
+    from memorywall.text_file import read_text
 
     name = _name_for(output)
-    outcome = calibrate_card(source, device)
+    # A file that is calibrated again loses nothing, since only its calibration is replaced.
+    in_place = any(is_same_file(output, file) for file in device_files(device))
+    tables = [path for path in source.glob("*") if path.suffix.lower() in (".csv", ".tsv", ".json")]
+    advice = f"To calibrate it again and keep its figures, give --device {output}."
+    check_output(output, [source, *tables], force or in_place, advice)
+    outcome = calibrate_card(source, device, keep_figures=in_place)
     card = outcome.device
     if outcome.origin == "guessed":
         card = card.model_copy(update={"title": name})
-    _write_whole(output, ("" if name == output.stem else f"name: {name}\n") + device_yaml(card))
+    if in_place and card.calibration:
+        name, text = card.name, with_calibration(read_text(output, MAX_BYTES), card.calibration)
+    else:
+        text = ("" if name == output.stem else f"name: {name}\n") + device_yaml(card)
+        text = with_checksum(f"# Written by memorywall calibrate, {BLANK_CHECKSUM}\n{text}")
+    write_whole(output, text)
     for note in outcome.notes:
         tell(f"Note: {note}")
     found = {
@@ -81,15 +102,6 @@ def _name_for(output: Path) -> str:
     except InputError as error:
         raise InputError(f"-o {output}: {error}") from None
     return f"{name}-calibrated" if name in device_names() else name
-
-
-def _write_whole(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _report(outcome: "CalibratedCard", title: str, name: str, output: Path) -> str:

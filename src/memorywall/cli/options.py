@@ -51,6 +51,9 @@ LoadOption = Annotated[
 PricesOption = Annotated[
     Path | None, typer.Option(help="A CSV with device,price_per_hour.", show_default=False)
 ]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Replace the output file even if it may have been edited.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, in seconds, bytes and FLOP/s.")]
 
 

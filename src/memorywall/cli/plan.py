@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memorywall.cli.options import JsonOption
+from memorywall.cli.options import ForceOption, JsonOption
 from memorywall.cli.text import facts, quantity, shown, size, tell
 from memorywall.errors import InputError
 from memorywall.units import parse_quantity
@@ -44,21 +44,19 @@ def plan(
         Method,
         typer.Option(case_sensitive=False, help="frugal is the exact order and MILP, for small graphs."),
     ] = Method.auto,
+    force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Plan a task graph or a PyTorch step: the least memory within a time, or the other way round."""
+    from memorywall.hardware.catalogue import device_files
     from memorywall.records.graph_file import read_graph
-    from memorywall.records.json_file import check_destination
+    from memorywall.records.output_file import check_output
     from memorywall.records.plan_file import write_plan
 
     overhead = None if max_overhead is None else _share(max_overhead)
     memory = None if max_memory is None else _bytes(max_memory)
     if output:
-        check_destination(output)
-        if output.exists() and graph.exists() and output.samefile(graph):
-            raise InputError(
-                f"-o {output} would overwrite the {'program' if device else 'graph'}. Name another file."
-            )
+        check_output(output, [graph, *device_files(device)], force)
     if device is not None:
         if method != Method.auto:
             raise InputError("--method is for a task graph. Leave it out for a program.")
@@ -75,7 +73,7 @@ def plan(
         )
     except InputError as error:
         raise InputError(f"{graph}: {error}") from None
-    write_plan(output, outcome.plan)
+    write_plan(output, outcome.plan, checksum=True)
     print(json.dumps(_figures(outcome), indent=1) if as_json else _report(outcome))
 
 
@@ -98,7 +96,7 @@ def _plan_program(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if output:
-        write_plan(output, found.plan)
+        write_plan(output, found.plan, checksum=True)
     figures = figures_of(program, found, device)
     is_capped = overhead is not None or memory is not None
     print(

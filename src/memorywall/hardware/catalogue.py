@@ -48,6 +48,13 @@ def load_device(name_or_path: str | Path | Device) -> Device:
     raise InputError(f"Unknown device {name_or_path!r}. {_near_names(name_or_path)}")
 
 
+def device_files(name_or_path: str | None) -> list[Path]:
+    """The user's file that `load_device` would read, if there is one."""
+    if name_or_path is None or name_or_path.strip().lower() in device_names():
+        return []
+    return [Path(os.path.expanduser(name_or_path))]  # noqa: PTH111
+
+
 def names_containing(given: str, names: Iterable[str]) -> list[str]:
     """`a100` means one of the A100s, so names that contain the given one beat names spelt like it."""
     letters = re.sub(r"nvidia|geforce|tesla|[\W_]", "", given.lower())

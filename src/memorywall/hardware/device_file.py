@@ -1,12 +1,14 @@
-"""Writes a device as a complete YAML file."""
+"""Writes a device as a complete YAML file, or a new calibration into a file that exists."""
 
+import json
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
 from memorywall.hardware.catalogue import FORMAT
-from memorywall.hardware.device import Device
+from memorywall.hardware.device import Calibration, Device
 from memorywall.units import format_quantity
 
 
@@ -36,10 +38,35 @@ def device_yaml(device: Device) -> str:
     head = {"format": FORMAT, "title": device.title, "kind": device.kind, "architecture": device.architecture}
     text = _dump(head | nested(figures)) + _dump({"estimates": list(device.estimates)}, inline=True)
     text += _dump({"sources": list(device.sources)})
-    if device.calibration:
-        calibration = device.calibration.model_dump(mode="json", exclude_defaults=True)
-        text += _dump({"calibration": calibration}, inline=True)
-    return text
+    return text + (_dump(_as_key(device.calibration), inline=True) if device.calibration else "")
+
+
+def with_calibration(text: str, calibration: Calibration) -> str:
+    """A device file with this calibration in place of any other. Its figures and comments stay as written."""
+    root = yaml.compose(text, Loader=yaml.SafeLoader)
+    indent = " " * root.value[0][0].start_mark.column
+    if root.flow_style:
+        new, separator = json.dumps(_as_key(calibration))[1:-1], ", "
+    else:
+        new = textwrap.indent(_dump(_as_key(calibration), inline=True), indent).strip()
+        separator = "\n" + indent
+    for key, value in root.value:
+        if key.value == "calibration":
+            return text[: key.start_mark.index] + new + text[_end_of(value) :]
+    # Before the first key, no comment or bracket can be in the way.
+    start = root.value[0][0].start_mark.index
+    return text[:start] + new + separator + text[start:]
+
+
+def _end_of(node: yaml.Node) -> int:
+    """A block's own mark lies past the comments that follow it."""
+    if isinstance(node, yaml.ScalarNode) or node.flow_style:  # type: ignore[attr-defined]
+        return node.end_mark.index
+    return _end_of(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
+
+
+def _as_key(calibration: Calibration) -> dict[str, Any]:
+    return {"calibration": calibration.model_dump(mode="json", exclude_defaults=True)}
 
 
 def _dump(values: Mapping[str, Any], inline: bool = False) -> str:

@@ -1,15 +1,14 @@
 """Versioned JSON documents: read with their keys checked, and written whole or not at all."""
 
-import gzip
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from memorywall.errors import InputError, suggest
-from memorywall.text_file import is_compressed, read_text
+from memorywall.records.output_file import with_checksum, write_whole
+from memorywall.text_file import read_text
 from memorywall.workloads.task_graph import brief
 
 
@@ -72,28 +71,12 @@ def listed(document: Mapping[str, Any], key: str) -> list[Any]:
 
 
 def write_document(path: Path, document: Mapping[str, Any]) -> None:
-    """A list's items get a line each. A failure leaves any earlier file as it was."""
+    """A list's items get a line each. A blank `checksum` is filled in."""
     parts = []
     for key, value in document.items():
         if isinstance(value, list) and value:
             parts.append(f'"{key}": [\n  ' + ",\n  ".join(map(json.dumps, value)) + "\n ]")
         else:
             parts.append(f'"{key}": {json.dumps(value)}')
-    check_destination(path)
-    target = path.resolve()
-    draft = target.with_name(f".memorywall-{os.getpid()}.draft")
-    try:
-        content = ("{" + ",\n ".join(parts) + "}\n").encode()
-        draft.write_bytes(gzip.compress(content, mtime=0) if is_compressed(path) else content)
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def check_destination(path: Path) -> None:
-    if path.exists() and not path.is_file():
-        raise InputError(f"cannot write {path}: it is not a plain file. Name a file.")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}. Create it first.")
+    text = "{" + ",\n ".join(parts) + "}\n"
+    write_whole(path, with_checksum(text) if "checksum" in document else text)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memorywall.errors import InputError
 from memorywall.records.json_file import fields, listed, read_document, write_document
+from memorywall.records.output_file import BLANK_CHECKSUM
 from memorywall.workloads.task_graph import MAX_TOTAL_BYTES, checked_number
 
 FORMAT, RECOMPUTING_FORMAT = 1, 2
@@ -29,10 +30,11 @@ class Plan:
     events: tuple[Event, ...]  # sorted by start; ties take effect in this order
 
 
-def write_plan(path: str | Path, plan: Plan) -> None:
+def write_plan(path: str | Path, plan: Plan, *, checksum: bool = False) -> None:
     """Only a plan that recomputes is in format 2, so that readers of format 1 can open all the others."""
     document = {
         "format": RECOMPUTING_FORMAT if _recomputes(plan) else FORMAT,
+        **({"checksum": BLANK_CHECKSUM} if checksum else {}),
         "peak_bytes": plan.peak_bytes,
         "seconds": plan.seconds,
         "resident_at_start": list(plan.resident_at_start),

@@ -42,12 +42,16 @@ class CalibratedCard:
 
 # Threads only slow such small sums, and would make their last digits depend on the machine.
 @threadpool_limits.wrap(limits=1)
-def calibrate_card(source: Path, given: str | None = None) -> CalibratedCard:
-    """`given` is the device to start from. Without one, the records or the timings decide."""
+def calibrate_card(source: Path, given: str | None = None, *, keep_figures: bool = False) -> CalibratedCard:
+    """`given` is the device to start from. Without one, the records or the timings decide.
+
+    With `keep_figures`, the result differs from the given device only in its calibration.
+    """
     measurements = gather(source)
-    start = starting_point(measurements, given)
+    start = starting_point(measurements, given, keep_figures)
     before = start.device
-    device = _as_written(before.model_copy(update={"calibration": None}))
+    device = before.model_copy(update={"calibration": None})
+    device = device if keep_figures else _as_written(device)
     device = _with(device, lender=_lender(before), edition=EDITION, measured=_measured(measurements, device))
     timed = TimedKernels.of(start.fitted, machine_for(device))
     factors, misfit = fit_factors(timed)

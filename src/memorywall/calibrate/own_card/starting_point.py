@@ -33,9 +33,9 @@ class Start(NamedTuple):
     notes: list[str]
 
 
-def starting_point(measured: CardMeasurements, given: str | None) -> Start:
+def starting_point(measured: CardMeasurements, given: str | None, keep_figures: bool = False) -> Start:
     if given is not None and given.strip().lower() != NO_DEVICE:
-        return _known(load_device(given), "given", measured)
+        return _known(load_device(given), "given", measured, keep_figures)
     if measured.record is None:
         return _guessed(measured)
     if given is None and (card := recognise(measured.record)):
@@ -46,14 +46,14 @@ def starting_point(measured: CardMeasurements, given: str | None) -> Start:
     return _checked(ceilings.guessed(device, fitted, known), "described", measured, fitted, held_out, notes)
 
 
-def _known(device: Device, origin: str, measured: CardMeasurements) -> Start:
+def _known(device: Device, origin: str, measured: CardMeasurements, keep_figures: bool = False) -> Start:
     machine_for(device)  # refuses a CPU
     if measured.record and (sms := measured.record["machine"].get("sms", device.sms)) != device.sms:
         raise InputError(
             f"{measured.source} was measured on a GPU with {sms} SMs, and {device.name} has {device.sms}. "
             "Leave out --device, or give the right one."
         )
-    return _checked(device, origin, measured, *_rows_for(device, measured))
+    return _checked(device, origin, measured, *_rows_for(device, measured), keep_figures)
 
 
 def _rows_for(device: Device, measured: CardMeasurements) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
@@ -74,13 +74,20 @@ def _checked(
     fitted: pd.DataFrame,
     held: pd.DataFrame,
     notes: list[str],
+    keep_figures: bool = False,
 ) -> Start:
     ceilings.refuse_impossible(pd.concat([fitted, held]), device, ceilings.MOST_OVER_THE_SHEET, device.title)
     uncalibrated = device.model_copy(update={"calibration": None})
     slowness = _slowness(thinned(fitted, _ROWS_FOR_A_GUESS), uncalibrated)
     advice = " If they are another card's, change --device or leave it out." * (origin == "given")
     _refuse_slow(measured, slowness, device.title, advice)
-    if higher := ceilings.raised(device, fitted):
+    higher = ceilings.raised(device, fitted)
+    if higher and keep_figures:
+        notes.append(
+            f"Some kernels beat these figures of {device.title}, which are kept: {', '.join(higher)}. "
+            "Check them, or name another file with -o to have them raised."
+        )
+    elif higher:
         notes.append(
             f"Some kernels beat the figures of {device.title}, so these are raised: {', '.join(higher)}."
         )
