@@ -23,7 +23,10 @@ def test_saving_changes_nothing_and_compression_no_answer(tmp_path):
     for name in ("a.json", "a.json.gz"):
         load_program(FIXTURE).save(tmp_path / name)
     assert (tmp_path / "a.json").read_bytes() == gzip.decompress((tmp_path / "a.json.gz").read_bytes())
-    assert json.loads((tmp_path / "a.json").read_text()) == json.loads(FIXTURE.read_text())
+    assert json.loads((tmp_path / "a.json").read_text()) == json.loads(FIXTURE.read_text()) | {
+        "format": 2,
+        "calls": 1,
+    }
     assert (
         predict(load_program(tmp_path / "a.json.gz"), "l4").seconds
         == predict(load_program(FIXTURE), "l4").seconds
@@ -37,7 +40,7 @@ def first_tensor(document):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda it: it.update(format=2), "upgrade"),
+        (lambda it: it.update(format=3), "upgrade"),
         (lambda it: it.pop("storages"), 'no key "storages"'),
         (lambda it: it.update(operators=[]), "launches no kernel"),
         (lambda it: it["storages"][2].update(bytes=-1), "storage 3: bytes has -1"),

@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from memorywall.errors import InputError
+from memorywall.hardware.device import Device
 from memorywall.records.json_file import check_format, fields, listed, write_document
 from memorywall.workloads.aten.lowering import OperatorCall, lowered
 from memorywall.workloads.aten.recording import (
+    BACKENDS,
     ITEM_BYTES,
     KINDS,
     PHASES,
+    AttentionOptions,
+    IndexStatistics,
     Operator,
     Recording,
     Storage,
@@ -22,8 +26,9 @@ from memorywall.workloads.aten.recording import (
 from memorywall.workloads.program import Program
 from memorywall.workloads.task_graph import brief
 
-FORMAT = 1
+FORMAT = 2
 MAX_SIZE = 2**48  # of a storage in bytes, and of a tensor in elements
+_OPTIONAL = ("times", "attention", "indices")  # an operator's keys that are left out at their defaults
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,6 +48,10 @@ class TorchProgram(Program):
             made.calls, tuple(made.buffers), "programs", recording=recording, buffer_kinds=tuple(made.kinds)
         )
 
+    def on(self, device: Device) -> "TorchProgram":
+        """The program as PyTorch runs it on that device."""
+        return self.within(device.product_precisions)
+
     def within(self, precisions: Collection[str]) -> "TorchProgram":
         """PyTorch takes tf32 only where the card has it."""
         if "tf32" in precisions or "tf32" not in self.precisions:
@@ -56,18 +65,27 @@ class TorchProgram(Program):
 
     def save(self, path: str | Path) -> None:
         """As JSON, which is compressed if the name ends in `.gz`."""
-        operators, storages, tf32 = self.recording
+        operators, storages, tf32, calls = self.recording
         document = {
             "format": FORMAT,
             "tf32": tf32,
+            "calls": calls,
             "storages": [it._asdict() for it in storages],
-            "operators": [{key: as_json(value) for key, value in it._asdict().items()} for it in operators],
+            "operators": [_entry(it) for it in operators],
         }
         write_document(Path(path), document)
 
 
+def _entry(operator: Operator) -> dict[str, Any]:
+    return {
+        key: as_json(value)
+        for key, value in operator._asdict().items()
+        if key not in _OPTIONAL or value != Operator._field_defaults[key]
+    }
+
+
 def as_json(value: Any) -> Any:
-    if isinstance(value, View):
+    if isinstance(value, View | AttentionOptions | IndexStatistics):
         return value._asdict()
     if isinstance(value, tuple):
         return [as_json(item) for item in value]
@@ -93,7 +111,8 @@ def recording_in(path: Path, document: Any) -> Recording:
     check_format(path, document, FORMAT)
     where = "the program"
     try:
-        fields(where, document, ("format", "tf32", "storages", "operators"))
+        fields(where, document, ("format", "tf32", "storages", "operators"), ("calls",))
+        calls = _whole("calls", document.get("calls", 1), least=1)
         storages, operators = [], []
         for number, entry in enumerate(listed(document, "storages"), 1):
             where = f"storage {number}"
@@ -102,13 +121,14 @@ def recording_in(path: Path, document: Any) -> Recording:
             storages.append(Storage(str(name), _one_of("kind", kind, KINDS), size, first, end))
         for number, entry in enumerate(listed(document, "operators"), 1):
             where = f"operator {number}"
-            operators.append(_operator(fields("it", entry, Operator._fields), storages, number - 1))
+            given = fields("it", entry, Operator._fields[: -len(_OPTIONAL)], _OPTIONAL)
+            operators.append(_operator(given, storages, number - 1, calls))
     except InputError as error:
         raise InputError(f"{path}, {where}: {error} Capture it again.") from None
-    return Recording(tuple(operators), tuple(storages), document["tf32"] is True)
+    return Recording(tuple(operators), tuple(storages), document["tf32"] is True, calls)
 
 
-def _operator(given: dict[str, Any], storages: list[Storage], place: int) -> Operator:
+def _operator(given: dict[str, Any], storages: list[Storage], place: int, calls: int) -> Operator:
     arguments, results = (from_json(listed(given, key), len(storages)) for key in ("arguments", "results"))
     if not all(isinstance(it, View | None) for it in results):
         raise InputError("a result is neither a tensor nor null.")
@@ -116,13 +136,38 @@ def _operator(given: dict[str, Any], storages: list[Storage], place: int) -> Ope
         if not storages[view.storage].first <= place < storages[view.storage].end:
             raise InputError(f"it touches storage {view.storage + 1} outside that one's lifetime.")
     return Operator(
-        str(given["name"]), arguments, results, str(given["module"]), _one_of("phase", given["phase"], PHASES)
+        str(given["name"]),
+        arguments,
+        results,
+        str(given["module"]),
+        _one_of("phase", given["phase"], PHASES),
+        _whole("times", given.get("times", 1), calls, least=1),
+        _attention(given["attention"]) if "attention" in given else None,
+        _indices(given["indices"]) if "indices" in given else None,
     )
 
 
-def _whole(key: str, value: Any, most: float = MAX_SIZE) -> int:
-    if type(value) is not int or not 0 <= value <= most:
-        raise InputError(f"{key} has {brief(value)}, and not a whole number from 0 to {most:,}.")
+def _attention(entry: Any) -> AttentionOptions:
+    given = fields("attention", entry, AttentionOptions._fields)
+    return AttentionOptions(
+        tuple(_one_of("a backend", it, BACKENDS) for it in listed(given, "backends")),
+        given["has_priority"] is True,
+        given["is_lower_right"] is True,
+        tuple(_whole("torch_version", it) for it in listed(given, "torch_version")),
+    )
+
+
+def _indices(entry: Any) -> IndexStatistics:
+    shares = fields("indices", entry, IndexStatistics._fields)
+    for key, share in shares.items():
+        if type(share) not in (int, float) or not 0 <= share <= 1:
+            raise InputError(f"{key} has {brief(share)}, and not a number from 0 to 1.")
+    return IndexStatistics(**shares)
+
+
+def _whole(key: str, value: Any, most: float = MAX_SIZE, least: int = 0) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(f"{key} has {brief(value)}, and not a whole number from {least} to {most:,}.")
     return value
 
 

@@ -39,7 +39,7 @@ def explain_program(
     measured = trace.measured_call_seconds if trace and trace.measured_seconds else None
     lines = _lines(prediction.costs, measured, machine.device)
     unknown = _grouped([it for it in lines if not it.call.is_known], operator=lambda it: it.name)
-    operators, storages, _ = program.recording
+    operators, storages = program.recording.operators, program.recording.storages
     outliving = {place for place, it in enumerate(storages) if it.end > len(operators)}
     found = {
         "device": machine.device.name,

@@ -22,7 +22,7 @@ class Arranged(NamedTuple):
     @property
     def key(self) -> Any:
         """Traces with the same one can share a plan."""
-        operators, storages, _ = self.recording
+        operators, storages = self.recording.operators, self.recording.storages
         flow = tuple((it.operator.name, it.operator.phase, it.effects) for it in self.parts)
         return flow, tuple((it.kind, it.bytes, it.end > len(operators)) for it in storages)
 

@@ -12,7 +12,7 @@ def without_duplicates(recording: Recording, traits_of: TraitsOf) -> dict[int, O
 
     They read the earlier result, which must still have been alive.
     """
-    operators, storages, _ = recording
+    operators, storages = recording.operators, recording.storages
     effects = [effects_of(it, traits_of(it)) for it in operators]
     changed = {it for each in effects for it in each.changes}
     same_as: dict[int, int] = {}

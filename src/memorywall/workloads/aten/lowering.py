@@ -23,6 +23,7 @@ class OperatorCall(Call):
     is_first: bool
     is_known: bool
     fusible: bool
+    share: float = 1.0  # of the function's calls that launch it
 
 
 class Lowered(NamedTuple):

@@ -17,6 +17,7 @@ ITEM_BYTES = {
 }
 KINDS = ("weights", "optimiser state", "inputs", "gradients", "activations", "workspace")
 PHASES = ("forward", "backward", "optimiser")
+BACKENDS = ("flash", "efficient", "math", "cudnn")  # of attention, in PyTorch's default order
 
 
 class View(NamedTuple):
@@ -95,6 +96,23 @@ def with_views(value: Any, change: Any) -> Any:
     return tuple(with_views(item, change) for item in value) if isinstance(value, tuple) else value
 
 
+class AttentionOptions(NamedTuple):
+    """What decides the backend of `scaled_dot_product_attention`, besides its arguments and the card."""
+
+    backends: tuple[str, ...] = BACKENDS  # those that are enabled
+    has_priority: bool = False  # whether the user set their order
+    is_lower_right: bool = False  # whether a causal mask ends at the last key, as `causal_lower_right` does
+    torch_version: tuple[int, ...] = (2, 11)
+
+
+class IndexStatistics(NamedTuple):
+    """How scattered the indices of a gather or a scatter are. Each share lies between 0 and 1."""
+
+    distinct_share: float  # distinct places over look-ups
+    jump_share: float  # look-ups that leave the 32-byte sector of the one before, and do not go to the next
+    span_share: float  # the part of the indexed array between the least and the greatest place
+
+
 class Operator(NamedTuple):
     """One call, such as `add.Tensor`. A name outside ATen has its namespace, as in `torchvision::nms`.
 
@@ -107,6 +125,9 @@ class Operator(NamedTuple):
     results: tuple[View | None, ...] | None = None
     module: str = ""
     phase: str = "forward"
+    times: int = 1  # how many of the recording's calls run it
+    attention: AttentionOptions | None = None  # if so, another card may choose another backend
+    indices: IndexStatistics | None = None
 
     @property
     def base_name(self) -> str:
@@ -128,6 +149,9 @@ class Storage(NamedTuple):
 
 
 class Recording(NamedTuple):
+    """One period of a function's steady state. A run of equal calls is kept once, with its `times`."""
+
     operators: tuple[Operator, ...]
     storages: tuple[Storage, ...]
     tf32: bool = False  # whether products of fp32 matrices may use the tensor cores
+    calls: int = 1  # of the function, in the period
