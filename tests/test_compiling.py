@@ -72,3 +72,20 @@ def test_a_routine_is_compiled_once_says_so_and_is_made_again_after_damage_or_an
     kept.write_bytes(kept.read_bytes()[:-500])
     assert stderr_with(2).startswith("Compiling")
     assert stderr_with(3).startswith("Compiling")
+
+
+def test_a_loop_is_compiled_again_after_numbas_files_are_damaged(tmp_path):
+    (tmp_path / "twice.py").write_text(
+        "from memorywall.compiling.loops import compiled\n@compiled()\ndef twice(x): return 2 * x"
+    )
+    script = "from twice import twice; print(twice(21), len(twice.stats.cache_hits))"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+
+    def answer_and_hits():
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).split()
+
+    answer_and_hits()
+    for pattern, kept_bytes in (("*.nbi", 0), ("*.nbc", 100)):
+        os.truncate(next(tmp_path.rglob(pattern)), kept_bytes)
+        assert answer_and_hits() == [b"42", b"0"]
+    assert answer_and_hits() == [b"42", b"1"]
