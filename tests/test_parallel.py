@@ -8,6 +8,8 @@ from itertools import count, islice
 import pytest
 
 from memorywall import InputError, Kernel, parallel, predict, sweep
+from memorywall.cli import main
+from memorywall.simulate import prediction
 
 pytestmark = pytest.mark.skipif(parallel.core_count() < 2, reason="needs two cores and Linux")
 
@@ -75,3 +77,20 @@ for worker in in_parallel(lambda _: time.sleep(0.1) or os.getpid(), range(100)):
 def test_workers_end_with_a_killed_parent():
     # A worker that lived on would hold the pipe open.
     assert subprocess.run([sys.executable, "-c", KILLED], stdout=subprocess.PIPE, timeout=60).returncode == -9
+
+
+def test_predict_with_a_killed_worker_prints_one_line_and_no_table(tmp_path, monkeypatch, capsys):
+    parent, predict_on = os.getpid(), prediction.predict_on
+
+    def dying(*arguments):
+        if os.getpid() != parent:
+            os.kill(os.getpid(), 9)
+        return predict_on(*arguments)
+
+    (table := tmp_path / "t.csv").write_text("op,dtype,n\n" + "axpy,fp32,64\n" * 20)
+    monkeypatch.setattr(prediction, "predict_on", dying)
+    monkeypatch.setattr("sys.argv", ["memorywall", "predict", str(table), "--device", "h100-sxm"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    out, err = capsys.readouterr()
+    assert out == "" and err.startswith("Error: a worker process was killed") and err.count("\n") == 1

@@ -44,7 +44,7 @@ def in_parallel(function: Callable[[_Item], _Answer], items: Iterable[_Item]) ->
 
 
 def _shared_out(function: Callable, items: Iterator, cores: int, size: int) -> Iterator:
-    from concurrent.futures import Future, ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 
     def oldest() -> Iterable:
         batch, answers = waiting.popleft()
@@ -52,13 +52,18 @@ def _shared_out(function: Callable, items: Iterator, cores: int, size: int) -> I
 
     waiting: deque[tuple[list, Future]] = deque()
     sys.stdout.flush()  # or each worker would write it again
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _start, (function,)) as workers:
-        while batch := list(islice(items, size)):
-            waiting.append((batch, workers.submit(_answers, batch)))
-            if len(waiting) > 2 * cores:
+    try:
+        with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _start, (function,)) as workers:
+            while batch := list(islice(items, size)):
+                waiting.append((batch, workers.submit(_answers, batch)))
+                if len(waiting) > 2 * cores:
+                    yield from oldest()
+            while waiting:
                 yield from oldest()
-        while waiting:
-            yield from oldest()
+    except BrokenExecutor:
+        raise ChildProcessError(
+            "a worker process was killed, perhaps for lack of memory. Free some, and try again."
+        ) from None
 
 
 def _start(function: Callable) -> None:

@@ -1,8 +1,10 @@
 """`memorywall predict`: a table of kernels or transformer steps, with predictions added."""
 
 import math
+import shutil
 import sys
 from dataclasses import dataclass, field
+from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, NamedTuple
 
 from memorywall.cli.options import CacheMode, CacheOption, DeviceOption, LoadOption, TableArgument
@@ -26,6 +28,7 @@ ADDED = (
     "bound_by",
 )
 _ROWS_NAMED = 10
+_BYTES_IN_MEMORY = 2**24
 
 
 class _Answer(NamedTuple):
@@ -52,7 +55,6 @@ def predict(
         tell(f"Note: {describe_basis(machine)}")
     # An earlier run's columns make way for the new ones.
     kept = [index for index, column in enumerate(works.table.columns) if column not in ADDED]
-    write_rows(sys.stdout, [[*(works.table.headings[index] for index in kept), *ADDED]])
     too_large, doubtful, not_validated = _RowNumbers(), _RowNumbers(), _RowNumbers()
     capacity, errors = capacity_of(machine.device), set()
 
@@ -61,16 +63,21 @@ def predict(
         return _Answer(_added_cells(found), found.fits, found.footprint_bytes, found.expected_error)
 
     answers = in_parallel(answer, (work for _, work in works))
-    for row, found in with_progress(zip(works.table.rows, answers, strict=True), len(works)):
-        write_rows(sys.stdout, [[*(row.cells[index] for index in kept), *found.cells]])
-        if not found.fits:
-            too_large.add(row.line)
-        if capacity.is_doubtful(found.footprint_bytes):
-            doubtful.add(row.line)
-        if found.expected_error is not None:
-            errors.add(found.expected_error)
-        elif machine.fit.errors:
-            not_validated.add(row.line)
+    # Nothing is printed until every row is answered, since half a table looks like a whole one.
+    with SpooledTemporaryFile(_BYTES_IN_MEMORY, "w+", encoding="utf-8", newline="") as draft:
+        write_rows(draft, [[*(works.table.headings[index] for index in kept), *ADDED]])
+        for row, found in with_progress(zip(works.table.rows, answers, strict=True), len(works)):
+            write_rows(draft, [[*(row.cells[index] for index in kept), *found.cells]])
+            if not found.fits:
+                too_large.add(row.line)
+            if capacity.is_doubtful(found.footprint_bytes):
+                doubtful.add(row.line)
+            if found.expected_error is not None:
+                errors.add(found.expected_error)
+            elif machine.fit.errors:
+                not_validated.add(row.line)
+        draft.seek(0)
+        shutil.copyfileobj(draft, sys.stdout)
     # A script may take any word on standard error for a warning, so a measured card tells only a person.
     if errors and (machine.fit.is_public or sys.stderr.isatty()):
         span = " to ".join(dict.fromkeys(f"{it:.0%}" for it in (min(errors), max(errors))))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
 from memorywall.errors import InputError
 from memorywall.records.numerals import OTHER_MARK, TWO_WAYS, decimal_marks, ungrouped
@@ -259,5 +259,5 @@ def inert(cell: object) -> object:
     return cell
 
 
-def write_rows(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
+def write_rows(stream: IO[str], rows: Iterable[Iterable[object]]) -> None:
     csv.writer(stream, lineterminator="\n").writerows([inert(cell) for cell in row] for row in rows)
