@@ -24,6 +24,10 @@ def test_the_plan_is_valid_and_its_figures_are_against_the_plain_step(run):
     assert figures["overhead"] == pytest.approx(plan.seconds / plain.seconds - 1)
     assert figures["saving"] > 0.5 and figures["overhead"] <= 0.16
     assert json.loads(Path("p.json").read_bytes())["format"] == 2
+    arrays = step_on(program, card).graph.arrays
+    moved = [arrays[name].bytes for name in {it.name for it in plan.events if it.kind in ("fetch", "store")}]
+    pinned = [min(2**power for power in range(40) if 2**power >= size) for size in moved]
+    assert figures["host_bytes"] == sum(pinned) > sum(moved)
 
 
 def test_a_plan_that_recomputes_nothing_stays_in_format_1(run):

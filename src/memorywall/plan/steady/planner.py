@@ -58,8 +58,10 @@ class StepPlan:
 
     @property
     def host_bytes(self) -> int:
+        """Each array that moves has a pinned allocation, which PyTorch rounds up to a power of two."""
         moved = {it.name for it in self.issued if it.kind in ("fetch", "store")}
-        return sum(self.step.graph.arrays[name].bytes for name in moved)
+        sizes = (int(self.step.graph.arrays[name].bytes) for name in moved)
+        return sum(1 << (size - 1).bit_length() for size in sizes if size)
 
 
 class _Found(NamedTuple):
