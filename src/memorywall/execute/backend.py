@@ -52,6 +52,12 @@ class Backend:
         """A value that a write to the array changes. Only a thorough one may read the array."""
         return zlib.crc32(array.ravel("K").view(np.uint8)) if thorough else None
 
+    def poison(self, array: Any) -> Any:
+        """A value of the array's type that shows in whatever is computed from it: NaN, if it has one."""
+        if array.dtype.kind in "fc":
+            return np.nan
+        return True if array.dtype.kind == "b" else np.iinfo(array.dtype).max
+
     def is_by_columns(self, array: Any) -> bool:
         return bool(array.flags.f_contiguous and not array.flags.c_contiguous)
 

@@ -1,5 +1,6 @@
 """Calls a task's function, and refuses what would change the program's answer unseen."""
 
+import math
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ Arrays = Mapping[str, Any]
 
 # Of the largest value. Libraries add in another order for another layout, and half precision shows it.
 _ROUNDING = 0.05
+# A task that draws one random bit repeats itself this often once in a billion times.
+_REPEATS = 15
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class BoundTask:
     task: Task
     function: Callable[..., Any]
     arguments: tuple[str, ...]
+    overwrites: frozenset[str]  # the arrays that are only in `writes`, and have an earlier value
 
     def run(self, backend: Backend, arrays: Arrays, *, thorough: bool = False) -> None:
         """A thorough call also reads the arrays, to see writes that their library does not count."""
@@ -46,7 +50,59 @@ class BoundTask:
     def examine(self, backend: Backend, arrays: Arrays, by_columns: Collection[str]) -> None:
         """A thorough call. `by_columns` names the inputs that were given in Fortran order.
 
-        Tasks get C order, in which LAPACK's `overwrite_a` and the like work on a copy, and say nothing.
+        A plan does not keep the value of an array that is only in `writes`, so the task gets poison there.
+        """
+        reads, writes = self.task.reads, self.task.writes
+        blank = [name for name in writes if name not in reads]
+        updated = {name: backend.duplicate(arrays[name], False) for name in writes if blank and name in reads}
+        for name in blank:
+            arrays[name][...] = backend.poison(arrays[name])
+        self._run_in_both_orders(backend, arrays, by_columns)
+        has_integers = not all(math.isnan(backend.poison(arrays[name])) for name in writes)
+        if blank and (has_integers or any(_is_nan(arrays[name]).any() for name in writes)):
+            self._refuse_hidden_reads(backend, arrays, blank, updated)
+
+    def _refuse_hidden_reads(
+        self, backend: Backend, arrays: Arrays, blank: list[str], updated: Arrays
+    ) -> None:
+        """Calls the task with poison in one array at a time, and with zeros in the others."""
+
+        def outcome(poisoned: str | None) -> Arrays:
+            for name, before in updated.items():
+                arrays[name][...] = before
+            for name in blank:
+                arrays[name][...] = backend.poison(arrays[name]) if name == poisoned else 0
+            self._call(arrays)
+            return {name: arrays[name] for name in self.task.writes}
+
+        def repeats(poisoned: str | None, name: str, expected: Any) -> bool:
+            return all((outcome(poisoned)[name] == expected).all() for _ in range(_REPEATS))
+
+        clean = {name: backend.duplicate(array, False) for name, array in outcome(None).items()}
+        for suspect in blank:
+            spoilt = {name: backend.duplicate(array, False) for name, array in outcome(suspect).items()}
+            for name, result in spoilt.items():
+                is_float = math.isnan(poison := backend.poison(result))
+                differs = _is_nan(result) & ~_is_nan(clean[name]) if is_float else result != clean[name]
+                if name == suspect and name not in self.overwrites:
+                    # A later task may fill what this one leaves of a new array.
+                    differs &= (clean[name] != 0) | (~_is_nan(result) if is_float else result != poison)
+                # Random integers differ too, but do not repeat.
+                if differs.any() and (
+                    is_float or (repeats(None, name, clean[name]) and repeats(suspect, name, result))
+                ):
+                    mend = (
+                        "Add it to `reads`" if suspect in self.overwrites else "Make it an input, in `reads`"
+                    )
+                    raise InputError(
+                        f"task {brief(self.task.name)} needs the earlier value of {brief(suspect)}, which is "
+                        f"only in its `writes`, so a plan would lose that value. {mend}, or fill all of it."
+                    )
+        outcome(None)
+
+    def _run_in_both_orders(self, backend: Backend, arrays: Arrays, by_columns: Collection[str]) -> None:
+        """Tasks get C order, in which LAPACK's `overwrite_a` and the like work on a copy, and say nothing.
+
         So a task that writes such an input is also tried on the order given.
         """
         doubtful = [name for name in self.task.writes if name in by_columns]
@@ -77,6 +133,10 @@ class BoundTask:
 
     def _call(self, arrays: Arrays) -> Any:
         return self.function(*[arrays[name] for name in self.arguments])
+
+
+def _is_nan(array: Any) -> Any:
+    return array != array
 
 
 def stamps(backend: Backend, arrays: Arrays, thorough: bool) -> dict[str, object]:

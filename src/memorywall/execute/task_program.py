@@ -58,6 +58,7 @@ class TaskProgram:
         self._inputs: dict[str, Any] = {}
         self._adopted: set[str] = set()
         self._by_columns: set[str] = set()  # the inputs that were given in Fortran order
+        self._written: set[str] = set()
         self._calls: dict[str, BoundTask] = {}
         self._timed: dict[int, TaskGraph] = {}  # for each GPU that was profiled
         self._examined = False
@@ -108,7 +109,11 @@ class TaskProgram:
             raise InputError(f"task {brief(name)}: give reads and writes as lists, in the function's order.")
         self._graph.add_task(name, 0.0, reads=reads, writes=writes)
         arguments = (*reads, *(array for array in writes if array not in reads))
-        self._calls[name] = BoundTask(self._graph.tasks[name], function, arguments)
+        overwrites = frozenset(
+            it for it in writes if it not in reads and (it in self._inputs or it in self._written)
+        )
+        self._calls[name] = BoundTask(self._graph.tasks[name], function, arguments, overwrites)
+        self._written.update(writes)
         self._forget_runs()
 
     def profile(self) -> tuple[TaskGraph, Link]:
@@ -150,9 +155,14 @@ class TaskProgram:
     def run(self, plan: Plan | None = None) -> Run:
         """Without a plan, this is the baseline: program order, and no migration."""
         script = write_script(self._graph, self._checked(plan))
-        written = (array for task in self._graph.tasks.values() for array in task.writes)
-        if not self._examined and not self._by_columns.isdisjoint(written):
-            self._execute(script, profiling=True)  # trying both orders must not count in the run's figures
+        # A GPU examines its tasks only while profiling, which must not store over an adopted input.
+        may_lose_values = (
+            not self._backend.is_host
+            and any(call.overwrites for call in self._calls.values())
+            and not any(step.lane == STORE and step.name in self._adopted for step in script.steps)
+        )
+        if not self._examined and (may_lose_values or self._by_columns & self._written):
+            self._execute(script, profiling=True)  # examining must not count in the run's figures
         timing, host = self._execute(script, profiling=False)
         timed = self._timed.get(self._backend.place)
         predicted = forecast_seconds(timed, script, self._rates()) if timed else None

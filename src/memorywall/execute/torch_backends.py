@@ -48,6 +48,11 @@ class CpuBackend(Backend):
     def _checksum(self, raw: torch.Tensor) -> int:
         return zlib.crc32(raw.cpu().numpy())
 
+    def poison(self, array: Any) -> Any:
+        if array.is_floating_point() or array.is_complex():
+            return torch.nan
+        return True if array.dtype == torch.bool else min(torch.iinfo(array.dtype).max, 2**63 - 1)
+
     def is_by_columns(self, array: Any) -> bool:
         return bool(_transposed(array).is_contiguous() and not array.is_contiguous())
 
