@@ -10,6 +10,7 @@ import pytest
 from memorywall import Kernel, decoding, predict
 from memorywall.compendium.dataset import read_table
 from memorywall.figures import explorer
+from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.workloads.models.step import Step
 from memorywall.workloads.models.transformer import GPT2
 
@@ -75,6 +76,14 @@ def test_a_language_model_gets_the_answer_of_the_python_api(results, gpu, weight
     assert row["fits"] == found["fits"] == 1
     assert row["rate"] == pytest.approx(float(found["tokens_per_second"]))
     assert row.filter(regex="_bound$").sum() == pytest.approx(row["seconds"])
+
+
+@pytest.mark.parametrize(("table", "rows_each"), [("gpus", 1), ("models", 3)])
+def test_each_gpu_has_its_rows_once_under_its_own_name(results, table, rows_each):
+    gpus = [name for name in device_names() if load_device(name).kind == "gpu"]
+    rows = read_table(results, table)
+    assert rows["device"].value_counts().to_dict() == dict.fromkeys(gpus, rows_each)
+    assert rows["device"].tolist() == rows["gpu"].tolist()
 
 
 def test_a_model_that_does_not_fit_has_no_speed(results):

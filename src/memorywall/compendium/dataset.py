@@ -57,7 +57,7 @@ def save(tree: xr.DataTree, path: Path) -> None:
 
 def merge_parts(parts: Sequence[xr.DataTree]) -> xr.DataTree:
     """One study from its jobs. What has no device must be the same in every job, and is kept once."""
-    contents = [_groups(part) for part in parts]
+    contents = _without_borrowed_rows([_groups(part) for part in parts])
     if any(content.keys() != contents[0].keys() for content in contents):
         raise InputError("the jobs wrote different tables. Write each on every device, empty if need be.")
     groups = {}
@@ -79,6 +79,18 @@ def gather_studies(studies: Mapping[str, xr.DataTree]) -> xr.DataTree:
 
 def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
+
+
+def _without_borrowed_rows(jobs: list[dict[str, xr.Dataset]]) -> list[dict[str, xr.Dataset]]:
+    """A job may tabulate other devices too. Where one of those has a job, only that job's rows are kept."""
+    labels = [job["/"]["device"].values.tolist() if "device" in job["/"].dims else [] for job in jobs]
+    column = f"{COLUMN_PREFIX}device"
+    for job, own in zip(jobs, labels, strict=True):
+        others = [label for each in labels for label in each if label not in own]
+        for path, group in job.items():
+            if others and column in group.coords:
+                job[path] = group.isel({ROW: ~group[column].isin(others).values})
+    return jobs
 
 
 def _merge_group(parts: list[xr.Dataset]) -> xr.Dataset:

@@ -108,7 +108,7 @@ class Study:
     def add_table(self, name: str, table: pd.DataFrame, *, shared: bool = False, **numbers: Meaning) -> None:
         """Ragged data. Each numeric column needs a meaning, and the rest are text.
 
-        It gains a `device` column unless it is `shared`.
+        It gains a `device` column unless it is `shared`. A shared table may have its own, for any devices.
         """
         if unexplained := [str(c) for c in table.select_dtypes("number") if c not in numbers and len(table)]:
             raise InputError(

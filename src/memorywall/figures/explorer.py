@@ -11,6 +11,7 @@ from IPython.display import HTML
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import devices_shown
 from memorywall.figures.style import device_colour
+from memorywall.hardware.catalogue import device_names
 from memorywall.reports.bounds import BOUNDS
 
 # Of the build's own. Each adds about 100 kB to the page.
@@ -32,9 +33,8 @@ def show_explorer(results: xr.DataTree) -> HTML:
     for name, key in {"gpus": ["gpu"], "models": ["gpu", "model", "weights", "batch", "context"]}.items():
         if name in results.children:  # an earlier release's notebook writes neither
             table = read_table(results, name).drop_duplicates(key)
-            tables[name] = (
-                table[table["device"].isin(gpus)].drop(columns="device").rename(columns={"gpu": "device"})
-            )
+            table = table[table["gpu"].isin([*gpus, *device_names()])]
+            tables[name] = table.drop(columns="device").rename(columns={"gpu": "device"})
     content = {
         "devices": [
             {"name": it, "colour": colours[it], "basis": basis[it], "drawn": it in drawn} for it in gpus

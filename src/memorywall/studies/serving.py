@@ -30,7 +30,7 @@ def describe_gpus(cards: Sequence[Device]) -> pd.DataFrame:
         (it.name, capacity_of(it).usable, capacity_of(it).is_estimate, describe_basis(machine_for(it)))
         for it in cards
     ]
-    return pd.DataFrame(rows, columns=["gpu", "usable_bytes", "memory_is_estimate", "basis"])
+    return _with_device(pd.DataFrame(rows, columns=["gpu", "usable_bytes", "memory_is_estimate", "basis"]))
 
 
 def tabulate_models(
@@ -38,7 +38,12 @@ def tabulate_models(
 ) -> pd.DataFrame:
     """One decode step for each case. A context past a model's limit is left out."""
     found = in_parallel(lambda it: _rows(*it, batches, contexts, cards), product(models, WEIGHTS))
-    return pd.DataFrame([row for rows in found for row in rows], columns=_COLUMNS)
+    return _with_device(pd.DataFrame([row for rows in found for row in rows], columns=_COLUMNS))
+
+
+def _with_device(table: pd.DataFrame) -> pd.DataFrame:
+    """Every table of the dataset has a `device`. The page reads `gpu`, which earlier datasets have too."""
+    return table.assign(device=table["gpu"])
 
 
 def _rows(
