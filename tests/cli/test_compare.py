@@ -1,8 +1,12 @@
 import re
+from dataclasses import replace
 
 import pytest
 
-from memorywall import Kernel, predict
+from memorywall import Kernel, load_device, predict
+from memorywall.simulate.machines.borrowing import machine_for
+from memorywall.simulate.model import simulate
+from memorywall.workloads.program import Program
 
 TABLE = "op,dtype,m,n,k,calls\ngemm,fp16,2048,2048,2048,100\naxpy,fp32,,1e8,,\n"
 PRICES = "device,price_per_hour\nT4,0.36\nh100-sxm,3.6\nunused,1\n"
@@ -17,7 +21,7 @@ def compare(run):
 
 
 def test_devices_are_ranked_by_calls_times_seconds_and_priced(compare):
-    outcome = compare("--devices t4,h100-sxm,a100-sxm-80gb,t4 --prices p.csv --json")
+    outcome = compare("--devices t4,h100-sxm,a100-sxm-80gb,t4 --prices p.csv --cache warm --json")
     h100, a100, t4 = ranked = outcome.json["devices"]
     assert [each["device"] for each in ranked] == ["h100-sxm", "a100-sxm-80gb", "t4"]
     assert [each["rank"] for each in ranked] == [1, 2, 3]
@@ -30,6 +34,50 @@ def test_devices_are_ranked_by_calls_times_seconds_and_priced(compare):
     assert (h100["cost"], t4["cost"]) == pytest.approx((h100["seconds"] / 1000, t4["seconds"] / 10_000))
     assert a100["cost"] is t4["expected_error"] is None
     assert "no price for a100-sxm-80gb" in outcome.err
+
+
+def layers(compare, kernels, calls, device, options=""):
+    rows = "".join(f"gemm,bf16,{it.m},{it.n},{it.k},NT,{calls}\n" for it in kernels)
+    found = compare(f"--devices {device} --json {options}", f"op,dtype,m,n,k,layout,calls\n{rows}").json
+    return found["devices"]
+
+
+def gemm(m, n, k):
+    return Kernel("gemm", "bf16", m, n, k, "NT")
+
+
+def test_each_layer_reads_its_own_weights_from_dram(compare):
+    kernels, weights = [gemm(1, 3072, 3072), gemm(2, 6144, 3072)], 28 * 2 * 3072 * (3072 + 6144)
+    a100, l40s = layers(compare, kernels, 28, "l40s,a100-sxm-80gb")
+    assert (a100["device"], a100["bound_by"], l40s["bound_by"]) == ("a100-sxm-80gb", "dram", "dram")
+    assert 1 < l40s["seconds"] / (weights / 864e9) < 1.3
+    assert layers(compare, kernels, 28, "l40s", "--cache warm")[0]["seconds"] < weights / 864e9
+    cold = sum(predict(it, "l40s", "cold").seconds for it in kernels)
+    assert layers(compare, kernels, 28, "l40s", "--cache cold")[0]["seconds"] == pytest.approx(28 * cold)
+
+
+@pytest.mark.parametrize("device", ["h100-sxm", "rtx-4090"])
+@pytest.mark.parametrize("calls", [1, 3, 6, 10, 40])
+@pytest.mark.parametrize(
+    "kernels",
+    [[gemm(1, 1024, 1024), gemm(1, 2048, 1024)], [gemm(4096, 512, 64), gemm(16, 1024, 512)]],
+    ids=["weights", "results"],
+)
+def test_a_table_takes_as_long_as_its_loop_written_out(compare, kernels, calls, device):
+    loop = []
+    for place, kernel in enumerate(kernels * calls):
+        (call,) = Program.of(kernel).calls
+        own = tuple(replace(it, address=it.address + place * 2**30) for it in call.tensors)
+        loop.append(replace(call, tensors=own))
+    seconds = sum(it.seconds for it in simulate(loop, machine_for(load_device(device)), warm_from=0))
+    assert layers(compare, kernels, calls, device)[0]["seconds"] == pytest.approx(seconds, rel=0.06)
+
+
+def test_a_lone_call_stays_warm_and_a_huge_count_costs_no_more_each(compare):
+    kernel = gemm(1, 2048, 2048)
+    lone, many, most = (layers(compare, [kernel], it, "l4")[0]["seconds"] / it for it in (1, 1000, 10**15))
+    assert lone == pytest.approx(predict(kernel, "l4").seconds)
+    assert most == pytest.approx(many) and many > 2 * lone
 
 
 def test_a_device_too_small_or_without_the_precision_is_listed_last(compare):

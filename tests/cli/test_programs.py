@@ -64,7 +64,7 @@ def test_an_unknown_operators_share_is_reported_and_its_name_stays_text(run):
     next(it for it in document["operators"] if it["name"] == "gelu")["name"] = "my::<b>\x1b"
     Path("odd.json").write_text(json.dumps(document))
     assert 0 < run("explain odd.json --device l4 --json").json["unknown_share"] < 0.2
-    assert "costed by bytes alone: 'my::<b>\\x1b'" in run("explain odd.json --device l4").words
+    assert "this work is unknown: 'my::<b>\\x1b'" in run("explain odd.json --device l4").words
     assert "<b>\x1b" not in explain(load_program("odd.json"), "l4")._repr_html_()
 
 

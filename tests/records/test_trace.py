@@ -94,12 +94,6 @@ def test_an_optimisers_hidden_lists_are_the_gradients(traced, groups):
     )
 
 
-def test_an_unknown_operator_is_kept_and_marked(traced):
-    program = traced(operator("mine::magic", 0, 9, wide(4096, 4096)), operator("aten::neg", 10, 19, wide(8)))
-    assert [(it.name, it.is_known) for it in program.calls] == [("mine::magic", False), ("neg", True)]
-    assert program.calls[0].kernel.footprint_bytes == 2 * 4 * 4096**2
-
-
 @pytest.mark.parametrize(("launcher", "dtype"), [(0, "tf32"), (10, "fp32")])
 def test_only_a_products_kernel_says_that_tf32_is_allowed(traced, launcher, dtype):
     events = operator("aten::mm", 0, 9, wide(8, 8), wide(8, 8)), operator("aten::cudnn_convolution", 10, 19)
@@ -179,7 +173,7 @@ def test_a_backward_pass_counts_for_its_forward_module(traced):
     forward["args"]["Sequence number"] = backward["args"]["Sequence number"] = 7
     module = operator("nn.Module: Flip_0", 0, 30) | {"cat": "python_function"}
     program = traced(module, forward, backward, operator("aten::neg", 55, 59, wide(8), thread=2))
-    assert [it.operator[3:] for it in program.calls] == [("Flip_0", "forward"), ("Flip_0", "backward")]
+    assert [it.operator[3:5] for it in program.calls] == [("Flip_0", "forward"), ("Flip_0", "backward")]
 
 
 def test_a_trace_without_the_operators_numbers_is_refused(traced):

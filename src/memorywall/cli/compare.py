@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memorywall.cli import llm_text, text
+from memorywall.cli import llm_text, program_text, text
 from memorywall.cli.model_options import (
     BatchOption,
     ContextOption,
@@ -19,7 +19,6 @@ from memorywall.cli.model_options import (
 )
 from memorywall.cli.options import (
     CacheMode,
-    CacheOption,
     JsonOption,
     LoadMode,
     LoadOption,
@@ -27,6 +26,7 @@ from memorywall.cli.options import (
     allows_tf32,
 )
 from memorywall.errors import InputError
+from memorywall.workloads.kernel import Kernel
 
 if TYPE_CHECKING:
     from memorywall.hardware.device import Device
@@ -46,7 +46,14 @@ def compare(
         str, typer.Option(help="Catalogue names or YAML files, with commas between.", show_default=False)
     ],
     prices: PricesOption = None,
-    cache: CacheOption = CacheMode.warm,
+    cache: Annotated[
+        CacheMode | None,
+        typer.Option(
+            case_sensitive=False,
+            help="warm: the same call repeated. cold: each call on an empty cache. Left out, a table's "
+            "kernels are layers with their own operands, which share the cache in a loop.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
     load: LoadOption = None,
     dtype: ModelDtypeOption = None,
@@ -67,7 +74,11 @@ def compare(
     options: dict[str, str | int | None] = {"dtype": dtype, "batch": batch, "context": context}
     options |= {"weight_bits": weight_bits, "kv_dtype": kv_dtype, "gpus": gpus}
     if program := _program_in(table, options):
-        print(_for_program(program, machines, hourly if prices else None, cache, load, as_json))
+        print(
+            _for_program(
+                program, machines, hourly if prices else None, cache or CacheMode.warm, load, as_json
+            )
+        )
     elif _is_model(table):
         prompt = prompt_of(table, **options)
         standings = rank_for_model(prompt, machines, hourly, load and load.value)
@@ -103,12 +114,16 @@ def _for_program(
     load: LoadMode | None,
     as_json: bool,
 ) -> str:
+    from memorywall.records.foreign.trace.program import TracedProgram
     from memorywall.reports.comparison import compare_devices
 
     standings = compare_devices([(program, 1)], machines, hourly or {}, cache.value, load and load.value)
+    steps = len(program.steps) if isinstance(program, TracedProgram) else 0
     if as_json:
-        return json.dumps({"kernels": len(program.calls), "cache": cache, "devices": standings}, indent=2)
-    title = f"One run of {text.counted(len(program.calls), 'kernel')} (simulated)"
+        counts = {"kernels": len(program.calls)} | ({"steps": steps} if steps else {})
+        return json.dumps({**counts, "cache": cache, "devices": standings}, indent=2)
+    in_steps = f", with {text.counted(steps, 'ProfilerStep')}" if steps else ""
+    title = f"One run of {text.counted(len(program.calls), 'kernel')}{in_steps} (simulated)"
     return f"{title}\n\n{_ranking(standings, machines, hourly is not None, ('the program', 'one run'))}"
 
 
@@ -125,7 +140,7 @@ def _for_table(
     table: Path,
     machines: list["Machine"],
     hourly: dict[str, float] | None,
-    cache: CacheMode,
+    cache: CacheMode | None,
     load: LoadMode | None,
     as_json: bool,
 ) -> str:
@@ -133,16 +148,22 @@ def _for_table(
     from memorywall.reports.comparison import compare_devices
 
     works = WorkTable(table)
-    calls = sum(calls_in(row) for row, _ in works)  # also checks every row before the slow part
+    calls = loop_bytes = 0
+    for row, work in works:  # also checks every row before the slow part
+        calls += (count := calls_in(row))
+        if cache is None and isinstance(work, Kernel):  # a step has its own layers, and repeats as it is
+            loop_bytes += count * work.footprint_bytes
     if not calls:
         raise InputError(f"{table}, column calls: every row has 0 calls. Give one of them at least 1.")
     weighted = ((work, calls_in(row)) for row, work in text.with_progress(works, len(works)))
-    standings = compare_devices(weighted, machines, hourly or {}, cache.value, load and load.value)
+    mode = (cache or CacheMode.warm).value
+    standings = compare_devices(weighted, machines, hourly or {}, mode, load and load.value, loop_bytes)
+    state = "shared" if loop_bytes else mode
     if as_json:
         return json.dumps(
-            {"rows": len(works), "calls": calls, "cache": cache, "devices": standings}, indent=2
+            {"rows": len(works), "calls": calls, "cache": state, "devices": standings}, indent=2
         )
-    title = f"{text.counted(calls, 'call')} from {text.counted(len(works), 'row')} (simulated, {cache} cache)"
+    title = f"{text.counted(calls, 'call')} from {text.counted(len(works), 'row')} (simulated, {state} cache)"
     names = "the largest row", "the whole table"
     return f"{title}\n\n{_ranking(standings, machines, hourly is not None, names)}"
 
@@ -167,7 +188,7 @@ def _ranking(
     from memorywall.hardware.capacity import capacity_of
 
     capacities = {machine.device.name: capacity_of(machine.device) for machine in machines}
-    best = standings[0]["seconds"]
+    best, is_unranked = standings[0]["seconds"], any(each["unknown_could_matter"] for each in standings)
     rows = [["rank", "device", "time", "relative", "bound by", "fits", "error", *["cost"] * priced]]
     notes = []
     for each in standings:
@@ -176,22 +197,29 @@ def _ranking(
             rows.append(["-", name, "unable", *["-"] * (4 + priced)])
             notes.append(f"{name} has no {' or '.join(each['lacks'])}.")
             continue
+        at_least = "≥ " if each["is_lower_bound"] else ""
         rows.append(
             [
                 str(each["rank"] or "-"),
                 name,
-                text.quantity(each["seconds"], "time"),
-                f"{text.figure(each['seconds'] / best)}×",
+                at_least + text.quantity(each["seconds"], "time"),
+                "-" if is_unranked else f"{text.figure(each['seconds'] / best)}×",
                 each["bound_by"],
                 {True: "yes", False: "no", None: "unknown"}[each["fits"]],
-                "not validated" if error is None else f"{error:.1%}",
-                *["-" if cost is None else text.figure(cost)] * priced,
+                "-" if is_unranked else "not validated" if error is None else f"{error:.1%}",
+                *["-" if cost is None else at_least + text.figure(cost)] * priced,
             ]
         )
         if each["footprint_bytes"] and (not each["fits"] or each["memory_is_estimate"]):
             needed = text.size(each["footprint_bytes"])
             notes.append(f"{name} has {capacities[name]}, and {names[0]} needs {needed}.")
-    if any(each["seconds"] and each["expected_error"] is None for each in standings):
+    if bound := next((each for each in standings if each["is_lower_bound"]), None):
+        notes.append(
+            f"The times are lower bounds, since this work is unknown: {program_text.unknown_work(bound)}."
+        )
+    if is_unranked:
+        notes.append("That work could matter, so the devices have no rank and no expected error.")
+    elif any(each["seconds"] and each["expected_error"] is None for each in standings):
         notes.append("Not validated: the device borrows its constants, or no such work was measured on it.")
     if priced:
         notes.append(f"The cost is that of {names[1]}, in the currency of the prices.")

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 Found = dict[str, Any]
 _ROWS, _CHAINS, _WIDEST_LABEL, _SLICES = 10, 6, 48, 48
 _BARS = "▁▂▃▄▅▆▇█"
-_NOTED_SHARE = 0.01
 
 
 def report(name: str, found: Found, capacity: "Capacity") -> str:
@@ -50,16 +49,30 @@ def _label(name: str) -> str:
 
 
 def _summary(found: Found, capacity: "Capacity") -> dict[str, str]:
-    time = f"{_seconds(found['seconds'])} of kernels, with no Python (simulated, {found['load']})"
+    at_least = "at least " if found["is_lower_bound"] else ""
+    time = f"{at_least}{_seconds(found['seconds'])} of kernels, with no Python (simulated, {found['load']})"
     facts = {"time": time + "; fp32 products in tf32 where the card has it" * found["tf32"]}
-    if "measured_seconds" in found:
-        facts["measured"] = (
-            f"{_seconds(found['measured_seconds'])} on {text.shown(found['measured_on']) or 'a GPU'}"
+    if (calls := found["calls_per_period"]) > 1:
+        facts["period"] = (
+            f"the function repeats every {calls:,} calls. Times are the mean per call, "
+            "and memory is the peak over all of them."
         )
-        if (outside := found["measured_outside_operators_seconds"]) > _NOTED_SHARE * found[
-            "measured_seconds"
-        ]:
-            facts["measured"] += f", of which {_seconds(outside)} belongs to no operator and is not predicted"
+    if "measured_seconds" in found:
+        card = text.shown(found["measured_on"]) or "a GPU"
+        facts["measured"] = f"{_seconds(found['measured_seconds'])} on {card}"
+        if nccl := found["measured_nccl_seconds"]:
+            facts["measured"] += (
+                f", of which {_seconds(nccl)} ({found['nccl_share']:.0%}) is NCCL communication"
+            )
+    if "steps" in found:
+        steps, each = text.counted(found["steps"], "ProfilerStep"), _seconds(found["seconds_per_step"])
+        facts["steps"] = f"{steps}; per step, {at_least}{each} simulated"
+        if "measured_seconds_per_step" in found:
+            facts["steps"] += f" and {_seconds(found['measured_seconds_per_step'])} measured"
+    if "transfer_bytes" in found:
+        seconds, share = _time(found, found, "transfer_seconds")
+        moved = text.size(found["transfer_bytes"])
+        facts["transfers"] = f"{moved} over the host link, in {seconds} ({share} of the simulated time)"
     if len(found["by_phase"]) > 1:
         facts["passes"] = ", ".join(f"{it['phase']} {_seconds(it['seconds'])}" for it in found["by_phase"])
     if (size := found["footprint_bytes"]) is None:
@@ -71,16 +84,25 @@ def _summary(found: Found, capacity: "Capacity") -> dict[str, str]:
         )
         facts["memory"] = f"{text.size(size)} at the peak ({origin}), which {verdict} in {capacity}"
     facts["coverage"] = "every operator has kernels of its own"
-    if names := found["unknown_operators"]:
-        listed = ", ".join(map(_label, names[:_ROWS]))
-        facts["coverage"] = (
-            f"{found['unknown_share']:.1%} is in unknown operators, costed by bytes alone: {listed}"
-        )
-    if (error := found["expected_error"]) is None:
-        facts["error"] = f"not validated: no program was measured on this device. {found['basis']}"
+    if found["unknown_work"]:
+        facts["coverage"] = f"the time is a lower bound, since this work is unknown: {unknown_work(found)}"
+    if found["unknown_could_matter"]:
+        facts["error"] = f"none can be given, since the unknown work could matter. {found['basis']}"
+    elif (error := found["expected_error"]) is None:
+        facts["error"] = f"not validated: no such program was measured on this device. {found['basis']}"
     else:
         facts["error"] = f"expect {error:.1%}, the mean on such work that no fit has seen. {found['basis']}"
     return facts
+
+
+def unknown_work(found: Found) -> str:
+    names = []
+    for work in found["unknown_work"]:
+        share = work["measured_share"]
+        names.append(
+            _label(work["name"]) + ("" if share is None else f" ({100 * share:.3g}% of the measured time)")
+        )
+    return ", ".join(names[:_ROWS]) + (f" and {len(names) - _ROWS:,} more" if names[_ROWS:] else "")
 
 
 def _table(found: Found, key: str, label: str) -> str:

@@ -20,6 +20,7 @@ _TIME = {"seconds": simulated("s", "Time"), "calls": simulated("1", "Calls")}
 _GROUPINGS = {"kernel": per_kernel, "layer": per_layer, "tensor": per_tensor}
 _WHOLE = {
     "seconds": _TIME["seconds"],
+    "is_lower_bound": simulated("1", "Whether unknown work makes the time a lower bound"),
     "footprint_bytes": simulated("B", "Memory that the work takes"),
     "fits": simulated("1", "Whether that fits in the device's memory"),
     "l2_miss_ratio": simulated("1", "L2 miss ratio"),
@@ -29,7 +30,8 @@ PREDICTED = {name: asdict(meaning) for name, meaning in (_WHOLE | _TRAFFIC).item
 
 
 def prediction_values(prediction: Prediction) -> dict[str, Any]:
-    whole = {name: getattr(prediction, name) for name in ("seconds", "bound_by", "footprint_bytes", "fits")}
+    names = "seconds", "is_lower_bound", "bound_by", "footprint_bytes", "fits"
+    whole = {name: getattr(prediction, name) for name in names}
     return whole | {name: getattr(prediction.traffic, name) for name in (*_TRAFFIC, "l2_miss_ratio")}
 
 
@@ -39,4 +41,5 @@ def breakdown(prediction: Prediction, by: str = "kernel") -> Results:
     if by not in _GROUPINGS:
         raise InputError(f"cannot break a prediction down by {by!r}. {suggest(str(by), _GROUPINGS)}")
     table = pd.DataFrame(_GROUPINGS[by](prediction.costs)).drop(columns=["l1_sectors", "l1_miss_sectors"])
-    return table_answer(table, by, _TRAFFIC if by == "tensor" else _TIME | _TRAFFIC)
+    time = _TIME | {"seconds": simulated("s", "Time, a lower bound")} if prediction.is_lower_bound else _TIME
+    return table_answer(table, by, _TRAFFIC if by == "tensor" else time | _TRAFFIC)

@@ -29,17 +29,25 @@ _MEANINGS = {
     "saved_seconds": simulated("s", "Time that fusing would save"),
     "footprint_bytes": simulated("B", "Memory at the peak"),
     "fits": simulated("1", "Whether that fits in the device's memory"),
-    "unknown_share": simulated("1", "Share of the time that is costed by bytes alone"),
+    "is_lower_bound": simulated("1", "Whether unknown work makes the time a lower bound"),
+    "unknown_could_matter": simulated("1", "Whether that work could change the answer"),
+    "unknown_share": simulated("1", "Share of the simulated time that is in unknown operators"),
+    "measured_share": measured("1", "Share of the time in the trace"),
+    "nccl_share": measured("1", "Share of the time in the trace that is NCCL communication"),
+    "steps": measured("1", "ProfilerSteps in the trace"),
+    "seconds_per_step": simulated("s", "Time per step"),
+    "measured_seconds_per_step": measured("s", "Time per step in the trace"),
+    "transfer_bytes": measured("B", "Copied between the host and the GPU"),
+    "transfer_seconds": simulated("s", "Time of the transfers"),
     "expected_error": simulated("1", "Mean error on work that no fit has seen"),
     "bytes": simulated("B", "Memory"),
 }
-_SUMMARY = ("seconds", "measured_seconds", "footprint_bytes", "fits", "unknown_share", "expected_error")
 _SHOWN_ROWS = 10
 
 
 @dataclass(frozen=True)
 class ProgramReport:
-    """Rows are longest or largest first. A trace shows no lifetimes, so its last two tables are empty."""
+    """Rows are longest or largest first. A trace shows no lifetimes, so its tables of memory are empty."""
 
     summary: Results
     by_bound: Results
@@ -50,6 +58,7 @@ class ProgramReport:
     fusions: Results
     alive_at_peak: Results
     memory: Results
+    unknown_work: Results
 
     def plot(self) -> Figure:
         """The time of the longest operators, and memory over time."""
@@ -79,7 +88,7 @@ class ProgramReport:
             self.summary._repr_html_(),
             f'<img alt="Time by operator, and memory over time" src="{source}">',
         ]
-        for name in ("by_bound", "by_operator", "by_module", "fusions", "alive_at_peak"):
+        for name in ("unknown_work", "by_bound", "by_operator", "by_module", "fusions", "alive_at_peak"):
             if (table := getattr(self, name)).sizes["row"]:
                 parts.append(f"<p><b>{escape(name)}</b></p>{table.head(row=_SHOWN_ROWS)._repr_html_()}")
         return "".join(parts)
@@ -91,7 +100,11 @@ def explain(program: TorchProgram, device: str | Path | Device, *, load: str | N
     found = explain_program(program, machine_for(load_device(device)), load=load)
     memory = found["memory"] or {"alive_at_peak": [], "over_time": {"seconds": []}}
     over_time = pd.DataFrame(memory["over_time"]).melt("seconds", var_name="kind", value_name="bytes")
-    numbers = {name: (found[name], _MEANINGS[name]) for name in _SUMMARY if found.get(name) is not None}
+    numbers = {
+        name: (found[name], _MEANINGS[name])
+        for name in found
+        if name in _MEANINGS and found[name] is not None
+    }
     if found["source"] == "trace" and "footprint_bytes" in numbers:
         numbers["footprint_bytes"] = found["footprint_bytes"], measured("B", "Memory at the peak")
     return ProgramReport(
@@ -102,6 +115,7 @@ def explain(program: TorchProgram, device: str | Path | Device, *, load: str | N
         ),
         alive_at_peak=_table(memory["alive_at_peak"], ["name", "kind", "tensors", "bytes"]),
         memory=_table(over_time),
+        unknown_work=_table(found["unknown_work"], ["name", "kind", "measured_share"]),
     )
 
 

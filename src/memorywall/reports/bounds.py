@@ -9,4 +9,5 @@ BOUNDS = {
     "launch": "starting and draining a kernel takes longer than its work",
     "power": "the power limit holds the clock down",
     "link": "the GPUs wait for each other's part of a sum",
+    "host_link": "a transfer between the host and the GPU waits for the host link",
 }

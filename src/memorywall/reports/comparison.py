@@ -14,7 +14,7 @@ from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import predict_on
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.models.step import Step
-from memorywall.workloads.program import Program
+from memorywall.workloads.program import Program, UnknownWork
 
 SECONDS_PER_HOUR = 3600
 
@@ -29,14 +29,27 @@ class _ItemCost:
     gpus: int = 1
     footprint_bytes: int = 0
     expected_error: float | None = None
+    unknown_work: tuple[UnknownWork, ...] = ()
+    unknown_could_matter: bool = False
 
 
-def _outcome(work: Kernel | Step | Program, machine: Machine, cache: str, load: str | None) -> _ItemCost:
+def _outcome(
+    work: Kernel | Step | Program, machine: Machine, cache: str, load: str | None, loop_bytes: int
+) -> _ItemCost:
     if lacks := lacks_for(work, machine.device):
         return _ItemCost(lacks)
-    found, gpus = predict_on(work, machine, cache, load), getattr(work, "gpus", 1)
-    by_bound = seconds_by_bound(found.costs)
-    return _ItemCost(set(), by_bound, found.seconds, gpus, found.footprint_bytes, found.expected_error)
+    other_bytes = loop_bytes - work.footprint_bytes if loop_bytes and isinstance(work, Kernel) else 0
+    found = predict_on(work, machine, cache, load, other_bytes=other_bytes)
+    return _ItemCost(
+        set(),
+        seconds_by_bound(found.costs),
+        found.seconds,
+        getattr(work, "gpus", 1),
+        found.footprint_bytes,
+        found.expected_error,
+        found.unknown_work,
+        found.unknown_could_matter,
+    )
 
 
 @dataclass
@@ -49,6 +62,8 @@ class _Tally:
     gpu_seconds: float = 0.0
     footprint_bytes: int = 0
     lacks: set[str] = field(default_factory=set)
+    unknown_work: list[UnknownWork] = field(default_factory=list)
+    unknown_could_matter: bool = False
 
     def add(self, outcome: _ItemCost, calls: int) -> None:
         self.lacks |= outcome.lacks
@@ -56,6 +71,8 @@ class _Tally:
             return
         for bound, seconds in outcome.by_bound.items():
             self.by_bound[bound] += calls * seconds
+        self.unknown_work += outcome.unknown_work
+        self.unknown_could_matter |= outcome.unknown_could_matter
         self.gpu_seconds += calls * outcome.gpus * outcome.seconds
         self.footprint_bytes = max(self.footprint_bytes, outcome.footprint_bytes)
         if outcome.expected_error is None or self.doubt_seconds is None:
@@ -68,6 +85,9 @@ class _Tally:
         capacity = capacity_of(device)
         results = {
             "seconds": seconds,
+            "is_lower_bound": bool(self.unknown_work),
+            "unknown_work": [it.as_json() for it in self.unknown_work],
+            "unknown_could_matter": self.unknown_could_matter,
             "bound_by": max(self.by_bound, key=self.by_bound.__getitem__, default=None),
             # A trace may not show its memory.
             "fits": capacity.holds(self.footprint_bytes) if self.footprint_bytes else None,
@@ -91,21 +111,27 @@ def compare_devices(
     prices: Mapping[str, float],
     cache: str = "warm",
     load: str | None = None,
+    loop_bytes: int = 0,
 ) -> list[dict[str, Any]]:
     """`work` pairs each item with its number of calls, and `prices` is per hour, by name in lower case.
 
+    With `loop_bytes`, each call of a kernel is one layer of a loop, whose operands take that much in all.
+
     The fastest device comes first. Those too small for the largest item follow the rest, and those that lack
     a precision come last, with None for every result. Only a device that can run everything has a `rank`.
+    Lower bounds cannot be ranked, so if unknown work could matter, the devices stay in their order with none.
     """
     tallies = [_Tally(machine) for machine in machines]
 
     def outcomes(row: tuple[Kernel | Step | Program, int]) -> tuple[list[_ItemCost], int]:
-        return [_outcome(row[0], machine, cache, load) for machine in machines], row[1]
+        return [_outcome(row[0], machine, cache, load, loop_bytes) for machine in machines], row[1]
 
     for of_item, calls in in_parallel(outcomes, (row for row in work if row[1])):
         for tally, outcome in zip(tallies, of_item, strict=True):
             tally.add(outcome, calls)
     standings = [tally.standing(prices.get(tally.machine.device.name.lower())) for tally in tallies]
+    if any(each["unknown_could_matter"] for each in standings):
+        return [{"rank": None, **each, "expected_error": None} for each in standings]
     standings.sort(key=lambda each: (bool(each["lacks"]), each["fits"] is False, each["seconds"] or 0))
     return [
         {"rank": None if each["lacks"] or each["fits"] is False else rank, **each}

@@ -29,7 +29,7 @@ def chains_in(costs: Sequence[Cost], outliving: set[int], machine: Machine) -> l
         if len(run) > 1:
             cache = "cold" if costs[run.start].flow.cold_share > 0.5 else "warm"
             fused = fused_seconds(_fused(calls[run.start : run.stop], wanted), cache)
-            chains.append(Chain(run, sum(costs[it].seconds for it in run), fused))
+            chains.append(Chain(run, sum(costs[it].seconds for it in run), calls[run.start].share * fused))
         for place in reversed(run):
             wanted -= _touched(calls[place], "written").keys() - outliving
             wanted |= _touched(calls[place], "read").keys()

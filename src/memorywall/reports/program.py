@@ -12,9 +12,10 @@ from memorywall.reports.fusion import Chain, chains_in
 from memorywall.reports.memory_use import memory_use, unnumbered
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.model import Cost
-from memorywall.simulate.prediction import predict_on
+from memorywall.simulate.prediction import Prediction, predict_on
 from memorywall.workloads.aten.lowering import OperatorCall
 from memorywall.workloads.aten.recording import views_in
+from memorywall.workloads.ops.host_copy import HostCopy
 
 Row = dict[str, Any]
 _SHAPES_SHOWN = 3
@@ -34,6 +35,7 @@ class _Line(NamedTuple):
 def explain_program(
     program: TorchProgram, machine: Machine, cache: str = "warm", load: str | None = None
 ) -> Row:
+    program = program.on(machine.device)
     prediction = predict_on(program, machine, cache, load)
     trace = program if isinstance(program, TracedProgram) else None
     measured = trace.measured_call_seconds if trace and trace.measured_seconds else None
@@ -47,8 +49,10 @@ def explain_program(
         "cache": cache,
         "load": prediction.load,
         "seconds": prediction.seconds,
+        "is_lower_bound": prediction.is_lower_bound,
         "bound_by": prediction.bound_by,
         "kernels": len(program.calls),
+        "calls_per_period": program.recording.calls,
         "tf32": program.recording.tf32,
         "traffic": prediction.traffic._asdict(),
         "footprint_bytes": prediction.footprint_bytes or None,
@@ -58,6 +62,8 @@ def explain_program(
         "basis": prediction.basis,
         "unknown_share": sum(it["seconds"] for it in unknown) / prediction.seconds,
         "unknown_operators": [it["operator"] for it in unknown],
+        "unknown_work": [it.as_json() for it in prediction.unknown_work],
+        "unknown_could_matter": prediction.unknown_could_matter,
         "by_bound": _by_bound(lines),
         "by_phase": _grouped(lines, phase=lambda it: it.operator.phase),
         "by_operator": _grouped(lines, operator=lambda it: it.name),
@@ -66,10 +72,27 @@ def explain_program(
         "fusions": _fusions(chains_in(prediction.costs, outliving, machine), program.calls),
         "memory": None if trace else memory_use(program, prediction.call_seconds),
     }
-    if trace and trace.measured_seconds:
-        outside = max(trace.measured_seconds - sum(trace.measured_call_seconds), 0.0)
-        found |= {"measured_seconds": trace.measured_seconds, "measured_on": trace.measured_on}
-        found["measured_outside_operators_seconds"] = outside
+    return found | _of_trace(trace, prediction, lines) if trace else found
+
+
+def _of_trace(trace: TracedProgram, prediction: Prediction, lines: Sequence[_Line]) -> Row:
+    """Its transfers, its steps and what was measured, as far as it has them."""
+    found: Row = {}
+    if transfers := [it for it in lines if isinstance(it.call.kernel, HostCopy)]:
+        found["transfer_bytes"] = sum(it.times * it.call.kernel.footprint_bytes for it in transfers)
+        found["transfer_seconds"] = sum(it.seconds for it in transfers)
+    if steps := trace.steps:
+        call_seconds = prediction.call_seconds
+        found["steps"] = len(steps)
+        found["seconds_per_step"] = sum(call_seconds[it] for step in steps for it in step.calls) / len(steps)
+    if measured := trace.measured_seconds:
+        nccl = sum(it.measured_share or 0 for it in trace.left_out if it.kind == "nccl")
+        outside = (1 - nccl) * measured - sum(trace.measured_call_seconds)
+        found |= {"measured_seconds": measured, "measured_on": trace.measured_on}
+        found |= {"measured_nccl_seconds": nccl * measured, "nccl_share": nccl}
+        found["measured_outside_operators_seconds"] = max(outside, 0.0)
+        if steps:
+            found["measured_seconds_per_step"] = sum(it.measured_seconds or 0 for it in steps) / len(steps)
     return found
 
 
@@ -82,15 +105,18 @@ def _lines(costs: Sequence[Cost], measured: Sequence[float] | None, device: Devi
         cost, times = costs[alike[0]], len(alike)
         seen = sum(measured[it] for it in alike) if measured else None
         call = cast(OperatorCall, cost.call)
-        lines.append(
-            _Line(call, times, times * cost.seconds, cost.bound_by, times * _least(cost, device), seen)
-        )
+        least = times * call.share * _least(cost, device)
+        if seen is not None and not call.is_known:  # it may have touched less than it is charged for
+            least = min(least, seen)
+        lines.append(_Line(call, times, times * cost.seconds, cost.bound_by, least, seen))
     return lines
 
 
 def _least(cost: Cost, device: Device) -> float:
     """The roofline, with only those bytes from DRAM that L2 cannot keep."""
     kernel = cost.call.kernel
+    if isinstance(kernel, HostCopy) and device.host_link:
+        return kernel.footprint_bytes / device.host_link.bandwidth
     moved = min(
         cost.flow.dram_read + cost.flow.dram_write,
         sum(it.bytes * (it.read + it.written) for it in kernel.operands),

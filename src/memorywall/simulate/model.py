@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from memorywall.hardware.all_reduce import all_reduce_constants, route_of
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.simulate.kernels.all_reduce import all_reduce_seconds
+from memorywall.simulate.kernels.host_copy import host_copy_seconds
 from memorywall.simulate.kernels.run import KernelRun, kernel_run
 from memorywall.simulate.kernels.tiling import Tiling
 from memorywall.simulate.kernels.timing import Flow, Times, Work, corrected_seconds, kernel_times
 from memorywall.simulate.machines.factors import calibrated
 from memorywall.simulate.machines.machine import Machine, remembered
+from memorywall.simulate.memory.cache_model import CacheModel, horizon
+from memorywall.simulate.memory.reuse import READ_ONCE, Use
 from memorywall.simulate.memory.traffic import Passage, Traffic
 from memorywall.simulate.sustained import clock_stretch, joules_of, stretched
 from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.host_copy import HostCopy
 from memorywall.workloads.program import Call, Tensor
 
 # An SM whose pipes or loads are busy for less than this share of its time is mostly waiting.
@@ -60,11 +64,16 @@ def _prepared(machine: Machine, kernel: Kernel, isolated: bool) -> KernelRun:
 
 
 def simulate(
-    calls: Sequence[Call], machine: Machine, warm_from: int | None = None, isolated: bool = False
+    calls: Sequence[Call],
+    machine: Machine,
+    warm_from: int | None = None,
+    isolated: bool = False,
+    other_bytes: int = 0,
 ) -> list[Cost]:
     """Runs the calls in order, as one round of many. Those from `warm_from` on have just run.
 
-    With `isolated`, the cache is emptied before every launch, as a profiler does.
+    With `isolated`, the cache is emptied before every launch, as a profiler does. `other_bytes` is what other
+    work touches between one round and the next.
     """
     # Most calls share their kernel with many others, and its identity is quicker to look up than its fields.
     kernels = {id(call.kernel): call.kernel for call in calls}
@@ -72,18 +81,42 @@ def simulate(
     runs, families = [prepared[id(call.kernel)] for call in calls], machine.architecture.families
     code_bytes = [machine.constants(run.work.family).code_bytes for run in runs] if isolated else ()
     tensors, uses = [call.tensors for call in calls], [run.uses for run in runs]
-    passage = Passage(tensors, uses, machine.cache, warm_from, isolated, code_bytes)
+    if other_bytes:
+        passage = _passage_among_others(tensors, uses, machine.cache, other_bytes)
+    else:
+        passage = Passage(tensors, uses, machine.cache, warm_from, isolated, code_bytes)
     costs = []
     timed: dict[tuple[int, Flow, bool], tuple[Times, float, str]] = {}
     for place, (call, run, flow) in enumerate(zip(calls, runs, passage.flows, strict=True)):
-        switches = run is not runs[place - 1] or call != calls[place - 1]
+        switches = other_bytes > 0 or run is not runs[place - 1] or call != calls[place - 1]
         if (case := (id(run), flow, switches)) not in timed:
             times = _times(call.kernel, run.work, flow, machine, switches)
             rated = (flow.dram_read + flow.dram_write) / machine.device.dram.bandwidth
-            timed[case] = times, float(corrected_seconds(times, run.allowance, rated)), _bound_of(times)
+            bound = "host_link" if isinstance(call.kernel, HostCopy) else _bound_of(times)
+            timed[case] = times, float(corrected_seconds(times, run.allowance, rated)), bound
         how = families[run.work.family], run.tiling, run.work, flow, passage.traffic[place], run.allowance
         costs.append(Cost(call, *how, *timed[case], passage, place))
     return costs
+
+
+def _passage_among_others(
+    tensors: Sequence[Sequence[Tensor]], uses: Sequence[Sequence[Use]], cache: CacheModel, other_bytes: int
+) -> Passage:
+    """One sweep stands for the other work. The last call pays for the write-backs that the sweep forces."""
+    own = [pair for of_call in zip(tensors, uses, strict=True) for pair in zip(*of_call, strict=True)]
+    # The others are taken to lie in both partitions of L2 as much as these operands do.
+    both_sides = sum(it.bytes * use.both_sides for it, use in own) / sum(it.bytes for it, _ in own)
+    others = Tensor(
+        "others", max(it.address + it.bytes for it, _ in own), min(other_bytes, int(2 * horizon(cache)))
+    )
+    passage = Passage(
+        [*tensors, [others]], [*uses, [READ_ONCE._replace(both_sides=both_sides)]], cache, warm_from=0
+    )
+    written = passage.flows[-2].dram_write + passage.flows.pop().dram_write
+    passage.traffic.pop()
+    passage.flows[-1] = passage.flows[-1]._replace(dram_write=written)
+    passage.traffic[-1] = passage.traffic[-1]._replace(dram_write_bytes=written)
+    return passage
 
 
 def sustain_load(costs: list[Cost], machine: Machine) -> None:
@@ -97,6 +130,8 @@ def sustain_load(costs: list[Cost], machine: Machine) -> None:
     slower = {it: stretched(it, stretch, machine.chip.level_overlap) for it in {cost.times for cost in costs}}
     bounds = {it: _bound_of(times) for it, times in slower.items()}
     for cost in {id(cost): cost for cost in costs}.values():  # a trace's calls recur
+        if cost.bound_by == "host_link":
+            continue
         times = slower[cost.times]
         cost.seconds *= times.total / cost.times.total
         cost.times, cost.bound_by = times, bounds[cost.times]
@@ -107,6 +142,9 @@ def _times(kernel: Kernel, work: Work, flow: Flow, machine: Machine, switches: b
     times = Times(*map(float, calibrated(kernel_times(work, flow, machine), kernel, machine)))
     switch = switches * machine.chip.switch_cycles / machine.device.clock
     times = times._replace(total=times.total + switch, fixed=times.fixed + switch)
+    if isinstance(kernel, HostCopy):
+        link = host_copy_seconds(kernel, machine.device)
+        return times._replace(total=max(times.total, link), link=link)
     if kernel.gpus == 1:
         return times
     bandwidth, constants = route_of(machine.device)[1].bandwidth, all_reduce_constants(machine.device)

@@ -14,13 +14,15 @@ from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.cache_model import horizon
 from memorywall.simulate.memory.traffic import Traffic, total_traffic
 from memorywall.simulate.model import Cost, simulate, sustain_load
+from memorywall.simulate.unknown_work import could_matter
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.models.step import Step
-from memorywall.workloads.program import Call, Program, Tensor
+from memorywall.workloads.program import Call, Program, Tensor, UnknownWork
 
 CACHE_MODES = ("warm", "cold")
 LOADS = ("burst", "sustained")
 _LEAST_CALLS = 100  # of a measured program
+_MOST_TRANSFERS = 0.2  # of the time. Hosts differ, and the measured programs copy next to nothing.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Prediction:
     costs: list[Cost] = field(repr=False)  # per kernel; their fields are not part of the stable API
     memory_is_estimate: bool = field(default=False, kw_only=True)  # if so, `fits` rests on a guess
     load: str = field(default="burst", kw_only=True)
+    unknown_work: tuple[UnknownWork, ...] = field(default=(), kw_only=True)
+    unknown_could_matter: bool = field(default=False, kw_only=True)  # if so, there is no `expected_error`
+    is_lower_bound: bool = field(default=False, kw_only=True)  # `seconds` is, if there is any unknown work
 
     @property
     def call_seconds(self) -> list[float]:
@@ -60,38 +65,56 @@ def predict(
 
 
 def predict_on(
-    work: Program | Kernel | Step, machine: Machine, cache: str = "warm", load: str | None = None
+    work: Program | Kernel | Step,
+    machine: Machine,
+    cache: str = "warm",
+    load: str | None = None,
+    *,
+    other_bytes: int = 0,
 ) -> Prediction:
+    """With a warm cache, other work may touch `other_bytes` between one run of `work` and the next."""
     if cache not in CACHE_MODES:
         raise InputError(f"unknown cache state {cache!r}. Use warm or cold.")
     if load not in (None, *LOADS):
         raise InputError(f"unknown load {load!r}. Use burst or sustained.")
-    if isinstance(work, Step | Program):
+    if hasattr(work, "on"):  # a `TorchProgram`. Importing that class would slow every command's start.
+        work = work.on(machine.device)
+    elif isinstance(work, Step | Program):
         work = work.within(machine.device.product_precisions)
     program = Program.of(work)
     for dtype in program.precisions:
         machine.device.peak_flops(dtype)  # refuses a precision that the device lacks
     calls = program.sample or program.calls
     warm_from = _ending(calls, 2 * horizon(machine.cache)) if cache == "warm" else None
-    costs = simulate(calls, machine, warm_from, isolated=cache == "cold" and not program.as_graph)
+    costs = simulate(calls, machine, warm_from, cache == "cold" and not program.as_graph, other_bytes)
     if program.sample:
         by_call = {id(cost.call): cost for cost in costs}
         costs = [by_call[id(call)] for call in program.calls]
     load = load or ("burst" if len(program.calls) == 1 else "sustained")
     if load == "sustained":
         sustain_load(costs, machine)
+    for cost in costs:
+        if (share := cost.call.share) != 1:
+            cost.seconds *= share
+            cost.traffic = Traffic(*(share * it for it in cost.traffic))
     size, capacity = program.footprint.total, capacity_of(machine.device)
+    seconds, by_bound = sum(cost.seconds for cost in costs), seconds_by_bound(costs)
+    matters = could_matter(program.unknown_work, costs, machine.device)
+    is_validated = not matters and by_bound.get("host_link", 0.0) <= _MOST_TRANSFERS * seconds
     return Prediction(
-        seconds=sum(cost.seconds for cost in costs),
-        bound_by=next(iter(seconds_by_bound(costs))),
+        seconds=seconds,
+        bound_by=next(iter(by_bound)),
         traffic=total_traffic(cost.traffic for cost in costs),
         footprint_bytes=size,
         fits=capacity.holds(size),
-        expected_error=_expected_error(program, costs, machine, load),
+        expected_error=_expected_error(program, costs, machine, load) if is_validated else None,
         basis=describe_basis(machine),
         costs=costs,
         memory_is_estimate=capacity.is_estimate,
         load=load,
+        unknown_work=program.unknown_work,
+        unknown_could_matter=matters,
+        is_lower_bound=bool(program.unknown_work),
     )
 
 

@@ -1,17 +1,21 @@
 """`Program`, the one description of work: calls of kernels on tensors, with sizes, roles and lifetimes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast, runtime_checkable
 
 from memorywall.errors import InputError
 from memorywall.workloads.allocator import aligned
+from memorywall.workloads.aten.recording import views_in
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.ops.op import UNMEASURED
 from memorywall.workloads.task_graph import TaskGraph
+
+if TYPE_CHECKING:
+    from memorywall.workloads.aten.lowering import OperatorCall
 
 Role = Literal["weights", "kv_cache", "activations"]
 
@@ -46,6 +50,20 @@ class Call:
     tensors: tuple[Tensor, ...]
     name: str = field(default="", compare=False)
     layer: int | None = field(default=None, compare=False)
+    is_known: bool = field(default=True, compare=False, kw_only=True)  # if not, the kernel is a lower bound
+    share: float = field(default=1.0, compare=False, kw_only=True)  # of the program's runs that launch it
+
+
+class UnknownWork(NamedTuple):
+    """Work that the model cannot cost, so that the predicted time is a lower bound."""
+
+    name: str
+    kind: Literal["operator", "nccl", "other"]
+    operand_bytes: float  # of all its calls; infinite where they are not known
+    measured_share: float | None = None  # of the time in a trace
+
+    def as_json(self) -> dict[str, str | float | None]:
+        return {"name": self.name, "kind": self.kind, "measured_share": self.measured_share}
 
 
 class Footprint(NamedTuple):
@@ -100,6 +118,18 @@ class Program:
     def precisions(self) -> tuple[str, ...]:
         """Those of its arithmetic."""
         return tuple(dict.fromkeys(call.kernel.dtype for call in self.calls))
+
+    @cached_property
+    def unknown_work(self) -> tuple[UnknownWork, ...]:
+        """One entry for each name of an operator whose work is unknown."""
+        sizes = defaultdict[str, float](float)
+        for call in cast("Sequence[OperatorCall]", self.calls):
+            if not call.is_known and call.is_first:
+                views = views_in((call.operator.arguments, call.operator.results))
+                sizes[call.name] += call.share * sum(it.elements * it.item_bytes for it in views)
+        return tuple(
+            UnknownWork(name, "operator", sizes[name]) for name in sorted(sizes, key=lambda it: -sizes[it])
+        )
 
     @cached_property
     def footprint(self) -> Footprint:

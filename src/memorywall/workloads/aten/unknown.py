@@ -1,13 +1,26 @@
-"""What an operator that no rule knows is taken to launch."""
+"""The least that an operator can do, for one whose work is unknown."""
 
 from memorywall.workloads.aten.launches import Launches
-from memorywall.workloads.aten.recording import views_in
+from memorywall.workloads.aten.recording import View, views_in
 
 
 def by_its_bytes(out: Launches) -> Launches:
-    """It reads each input once and writes each result once. A trace's is as large as its first input."""
-    reads, results = list(views_in(out.operator.arguments)), out.operator.results
-    writes = [out.result_like(it) for it in reads[:1]] if results is None else list(views_in(results))
-    out.sweep("stream", 1, max((it.stored_elements for it in reads + writes), default=0), reads, writes)
+    """It writes its new results, and reads the inputs that are no larger than those.
+
+    A larger input may be a table or a KV cache, of which it touches little. So may one that it changes in
+    place. A trace shows no results, so its reader marks such inputs with `barely_touched`.
+    """
+    reads, results = list(views_in(out.operator.arguments)), list(views_in(out.operator.results))
+    if out.operator.results is not None:
+        inputs = {it.storage for it in reads}
+        results = [barely_touched(it) if it.storage in inputs else it for it in results]
+        largest = max((it.stored_elements for it in results), default=0)
+        reads = [barely_touched(it) if it.stored_elements > largest else it for it in reads]
+    out.sweep("stream", 1, max((it.stored_elements for it in reads + results), default=0), reads, results)
     out.is_known = False
     return out
+
+
+def barely_touched(view: View) -> View:
+    """The same shape, as a broadcast of one element."""
+    return view._replace(strides=(0,) * len(view.shape))

@@ -3,32 +3,59 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
-from memorywall.workloads.aten.recording import View, dense_strides
+from memorywall.records.foreign.trace.dtypes import dtype_named
+from memorywall.workloads.aten.recording import View, dense_strides, views_in
 
 _GPU_EVENTS = ("kernel", "gpu_memcpy", "gpu_memset")
+_HOST_CALLS = ("cuda_runtime", "cuda_driver")
+_LAUNCH = re.compile("Launch|Memcpy|Memset")
+_COLLECTIVE = re.compile(r"(?:void )?(?:nccl|rccl|msccl)(?:\w*?Kernel_(?!Generic)([A-Z][A-Za-z]+))?")
+_HOST_COPY = re.compile("(HtoD|HostToDevice)|DtoH|DeviceToHost")
+_COPYING = ("aten::copy_", "aten::_to_copy", "aten::to", "aten::_local_scalar_dense")
+NCCL = "NCCL"
 MODULE_PREFIX = "nn.Module: "
-_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "c10::Half": "float16",
-    "c10::BFloat16": "bfloat16",
-    "c10::Float8_e4m3fn": "float8_e4m3fn",
-    "c10::Float8_e5m2": "float8_e5m2",
-    "c10::complex<float>": "complex64",
-    "c10::complex<double>": "complex128",
-    "bool": "bool",
-    "unsigned char": "uint8",
-    "signed char": "int8",
-    "int": "int32",
-    **dict.fromkeys(("short", "short int"), "int16"),
-    **dict.fromkeys(("long", "long int", "long long", "__int64"), "int64"),
-}
 UNSTATED = ""  # the dtype of the tensors in a list
 HIDDEN_LIST = "a list of over 30 tensors"
 _WORD = re.compile(r"[^][, ]+")
+
+
+class GpuEvent(NamedTuple):
+    """A kernel, a copy or a memset. Times are in microseconds."""
+
+    name: str
+    start: float
+    duration: float
+    launcher: Any  # the id of an operator
+    correlation: Any  # the id of a call of the CUDA runtime
+    bytes: int
+
+
+class Transfer(NamedTuple):
+    """A copy between the host and the GPU."""
+
+    to_device: bool
+    is_pinned: bool
+
+    @property
+    def name(self) -> str:
+        direction = "host to device" if self.to_device else "device to host"
+        return f"transfer, {direction} ({'pinned' if self.is_pinned else 'pageable'})"
+
+
+TRANSFERS = {it.name: it for it in (Transfer(*case) for case in product((True, False), repeat=2))}
+
+
+class Activity(NamedTuple):
+    """A GPU event. One that is no operator's own work has a `label`, such as `NCCL all-reduce`."""
+
+    launched_at: float
+    microseconds: float
+    label: str
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +68,8 @@ class TraceEvent:
     arguments: tuple[Any, ...] | None
     sequence: int | None  # autograd's number, which an operator shares with its backward pass
     on_gpu: float = 0.0
+    launches: bool = False  # whether it asked the CUDA runtime for any work
+    delegates: bool = False  # whether it started a transfer, or work with a label
     children: list["TraceEvent"] = field(default_factory=list)
 
     def walk(self) -> list["TraceEvent"]:
@@ -55,35 +84,47 @@ class Events:
 
     def __init__(self) -> None:
         self.device = ""
-        self.gpu_microseconds: float | None = None
         self.peak_bytes: int | None = None
-        self.is_damaged = self.has_numbers = False
-        self._in_tf32: set[Any] = set()
+        self.is_damaged = self.has_numbers = self.is_old = False
+        self.unknown_dtype = ""
+        self.activities: list[Activity] = []  # `roots` lists them
+        self.loose_microseconds = 0.0  # and sums those that have neither a label nor a launcher
+        self._on_gpu: list[GpuEvent] = []
+        self._launch_times: dict[Any, float] = {}  # by correlation
+        self._graph_launches: set[Any] = set()
+        self._launchers: set[Any] = set()
         self._threads: dict[Any, list[TraceEvent]] = defaultdict(list)
         self._by_id: dict[Any, TraceEvent] = {}
-        self._launched: dict[Any, float] = defaultdict(float)
         self._arguments: dict[str, tuple[Any, ...]] = {}
         self._names: dict[str, str] = {}
 
     def take(self, entry: dict[str, Any]) -> dict[str, Any] | None:
         if "ph" not in entry:
-            if "totalGlobalMem" in entry:
-                self.device = self.device or str(entry.get("name"))
+            if "name" in entry and ("id" in entry or "totalGlobalMem" in entry):
+                self.device = self.device or str(entry["name"])
             return entry
         try:
             self._take(str(entry.get("cat")).lower(), entry["name"], entry.get("args", {}), entry)
-        except (TypeError, ValueError, LookupError, AttributeError):
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
             self.is_damaged = True
         return None
 
     def _take(self, category: str, name: str, details: dict[str, Any], entry: dict[str, Any]) -> None:
         if category in _GPU_EVENTS:
-            self.is_damaged |= not 0 <= entry["dur"] < math.inf
-            self.gpu_microseconds = (self.gpu_microseconds or 0) + entry["dur"]
-            self._launched[details.get("External id")] += entry["dur"]
-            if "tf32" in name or "tensorop_s1688gemm" in name:
-                self._in_tf32.add(details.get("External id"))
-        elif name == "[memory]" and details["Device Type"] == 1:
+            duration, size = float(entry["dur"]), int(details.get("bytes", 0))
+            ids = details.get("External id"), details.get("correlation")
+            self.is_damaged |= not (0 <= duration < math.inf and size >= 0 and isinstance(name, str))
+            self.is_damaged |= not all(isinstance(it, Hashable) for it in ids)
+            name = self._names.setdefault(name, name)
+            self._on_gpu.append(GpuEvent(name, float(entry.get("ts", 0)), duration, *ids, size))
+        elif category in _HOST_CALLS and _LAUNCH.search(name) and "correlation" in details:
+            self._launch_times[details["correlation"]] = float(entry["ts"])
+            self._launchers.add(details.get("External id"))
+            if "GraphLaunch" in name:
+                self._graph_launches.add(details["correlation"])
+        elif category == "operator":  # as PyTorch once called `cpu_op`
+            self.is_old = True
+        elif name == "[memory]" and details["Device Type"] == 1 and "Total Allocated" in details:
             self.peak_bytes = max(self.peak_bytes or 0, details["Total Allocated"])
         elif category in ("cpu_op", "user_annotation") or name.startswith(MODULE_PREFIX):
             start = float(entry["ts"])
@@ -109,32 +150,71 @@ class Events:
         ]
         if (key := repr(columns)) not in self._arguments:
             self._arguments[key] = tuple(map(_argument, *columns))
+            for kind, shape in zip(*columns[:2], strict=False):
+                if shape and isinstance(shape[0], int) and not dtype_named(kind) and "List" not in kind:
+                    self.unknown_dtype = kind
         return self._arguments[key]
 
     @property
     def uses_tf32(self) -> bool:
         """Shapes cannot show this setting, but the names of the products' kernels do."""
-        return any(self._by_id[it].name.endswith("mm") for it in self._in_tf32 & self._by_id.keys())
+        in_tf32 = {it.launcher for it in self._on_gpu if "tf32" in it.name or "tensorop_s1688gemm" in it.name}
+        return any(self._by_id[it].name.endswith("mm") for it in in_tf32 & self._by_id.keys())
+
+    @property
+    def shows_launches(self) -> bool:
+        """If so, an operator that launched nothing ran on the host."""
+        return not self._launchers.isdisjoint(self._by_id)
 
     def roots(self) -> list[TraceEvent]:
-        """The outermost events of all threads, thread by thread."""
-        for key, microseconds in self._launched.items():
-            if key in self._by_id:
-                self._by_id[key].on_gpu = microseconds
+        """The outermost events of all threads, thread by thread. A transfer is an event of its own."""
+        for key in self._launchers & self._by_id.keys():
+            self._by_id[key].launches = True
         roots: list[TraceEvent] = []
+        for event in self._on_gpu:
+            launcher, label = self._by_id.get(event.launcher), self._label(event)
+            start = self._launch_times.get(event.correlation, launcher.start if launcher else event.start)
+            self.activities.append(Activity(start, event.duration, label))
+            transfer = None if label else _transfer(event, launcher, start)
+            if transfer:
+                (launcher.children if launcher else roots).append(transfer)
+            if launcher and (label or transfer):
+                launcher.delegates = True
+            elif launcher:
+                launcher.on_gpu += event.duration
+            elif not (label or transfer):
+                self.loose_microseconds += event.duration
         for events in self._threads.values():
             around: list[TraceEvent] = []
-            for event in sorted(events, key=lambda it: (it.start, -it.end)):
-                while around and around[-1].end <= event.start:
+            for inner in sorted(events, key=lambda it: (it.start, -it.end)):
+                while around and around[-1].end <= inner.start:
                     around.pop()
-                (around[-1].children if around else roots).append(event)
-                around.append(event)
+                (around[-1].children if around else roots).append(inner)
+                around.append(inner)
         return roots
+
+    def _label(self, event: GpuEvent) -> str:
+        if collective := _COLLECTIVE.match(event.name):
+            return f"{NCCL} {'-'.join(re.findall('[A-Z][a-z]*', collective[1] or '')).lower()}".strip()
+        if event.correlation in self._graph_launches:
+            return "CUDA graphs"
+        return "copies between GPUs" if event.name.startswith("Memcpy PtoP") else ""
+
+
+def _transfer(event: GpuEvent, launcher: TraceEvent | None, start: float) -> TraceEvent | None:
+    """None for other work, and for a copy of which neither the event nor its operator shows the size."""
+    if not event.name.startswith(("Memcpy", "Copy")) or not (direction := _HOST_COPY.search(event.name)):
+        return None
+    views = views_in(launcher.arguments if launcher and launcher.name in _COPYING else ())
+    if not (size := event.bytes or next((it.elements * it.item_bytes for it in views), 0)):
+        return None
+    name = Transfer(to_device=bool(direction[1]), is_pinned="Pageable" not in event.name).name
+    return TraceEvent(name, start, start, (_view("uint8", [size], None),), None, event.duration)
 
 
 def _argument(kind: str, shape: list[Any], strides: list[Any] | None, text: str | None) -> Any:
-    if kind in _DTYPES:
-        return _view(_DTYPES[kind], shape, strides)
+    if dtype := dtype_named(kind or ""):
+        return _view(dtype, shape, strides)
     if kind == "TensorList":
         return (
             tuple(map(_view, [UNSTATED] * len(shape), shape, strides or [None] * len(shape))) or HIDDEN_LIST

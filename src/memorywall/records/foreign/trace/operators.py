@@ -4,7 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from memorywall.records.foreign.trace.events import HIDDEN_LIST, MODULE_PREFIX, UNSTATED, TraceEvent
+from memorywall.records.foreign.trace.events import (
+    HIDDEN_LIST,
+    MODULE_PREFIX,
+    TRANSFERS,
+    UNSTATED,
+    TraceEvent,
+)
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.recording import Operator, View, views_in, with_views
 from memorywall.workloads.aten.rules import rule_for
@@ -15,10 +21,12 @@ _ACCUMULATION = "torch::autograd::AccumulateGrad"
 class Traced(NamedTuple):
     operator: Operator
     measured_seconds: float
+    event: TraceEvent
 
 
 class OperatorFinder:
-    def __init__(self) -> None:
+    def __init__(self, shows_launches: bool) -> None:
+        self._shows_launches = shows_launches
         self.found: list[Traced] = []
         self._dtype = "float32"  # the last that was seen
         self._dtypes: dict[int, str] = {}  # and the last for each number of elements
@@ -40,6 +48,7 @@ class OperatorFinder:
             and rule_for(name, has_results=False)
             and all(it.name != event.name for it in event.children)
         ):
+            self._add_transfers(event.walk(), module, phase)
             self._add(event, module, phase)
             if phase != "optimiser" and name.startswith("_foreach"):  # as in clipping the gradients
                 self._fill_hidden_lists(before)
@@ -55,22 +64,33 @@ class OperatorFinder:
             if self._has_stepped:
                 self._gradients, self._has_stepped = [], False
             self._gradients += [(it, is_added) for it in views_in(event.arguments)]
+        self._add_transfers([event], module, phase)
         for child in event.children:
             self.visit(child, module, phase)
         if name.startswith("Optimizer.step"):
             self._fill_hidden_lists(before)
             self._has_stepped = True
-        elif len(self.found) == before and _does_work(event):
+        elif _does_work(event) and all(it.operator.name in TRANSFERS for it in self.found[before:]):
             self._add(event, module, phase)
 
     def _add(self, event: TraceEvent, module: str, phase: str) -> None:
-        arguments = with_views(event.arguments, self._typed)
+        """Leaves out an operator that ran on the host, or that only started a transfer or a collective."""
+        arguments, events = with_views(event.arguments, self._typed), event.walk()
         for view in views_in(arguments):
             if view.shape:
                 self._dtype = self._dtypes[view.elements] = view.dtype
-        operator = Operator(event.name.removeprefix("aten::"), arguments, None, module, phase)
-        seconds = 1e-6 * sum(it.on_gpu for it in event.walk())
-        self.found.append(Traced(operator, seconds))
+        microseconds = sum(it.on_gpu for it in events if it.name not in TRANSFERS)
+        launches = not self._shows_launches or any(it.launches for it in events)
+        if microseconds or (launches and not any(it.delegates for it in events)):
+            operator = Operator(event.name.removeprefix("aten::"), arguments, None, module, phase)
+            self.found.append(Traced(operator, 1e-6 * microseconds, event))
+
+    def _add_transfers(self, events: Sequence[TraceEvent], module: str, phase: str) -> None:
+        self.found += [
+            Traced(Operator(it.name, it.arguments or (), None, module, phase), 1e-6 * it.on_gpu, it)
+            for it in events
+            if it.name in TRANSFERS
+        ]
 
     def _typed(self, view: View) -> View:
         return (
@@ -130,7 +150,7 @@ def _does_work(event: TraceEvent) -> bool:
     """For one that holds no operator with a rule. One that only calls others is a view, or a question."""
     name = event.name.removeprefix("aten::")
     is_operator = ("::" in event.name and "autograd::" not in event.name) or name.startswith("triton_")
-    inner = {it.name.removeprefix("aten::") for it in event.children}
+    inner = {it.name.removeprefix("aten::") for it in event.children} - TRANSFERS.keys()
     only_passes_on = inner and not any(it.startswith(("empty", "resize", "new_empty")) for it in inner)
     has_array = any(it.shape and it.elements for it in views_in(event.arguments))
     is_free = name in NAMES.without_kernel or (only_passes_on and not name.startswith("index"))

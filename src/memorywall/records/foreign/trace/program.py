@@ -1,23 +1,40 @@
 """A trace as a program. It shows no addresses, so which operator reads which result is guessed from sizes."""
 
-from collections import Counter
+import math
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from memorywall.errors import InputError, note
-from memorywall.records.foreign.trace.events import MODULE_PREFIX, Events, TraceEvent
-from memorywall.records.foreign.trace.operators import OperatorFinder, has_lost_its_shapes
+from memorywall.records.foreign.trace.events import MODULE_PREFIX, NCCL, TRANSFERS, Events, TraceEvent
+from memorywall.records.foreign.trace.operators import OperatorFinder, Traced, has_lost_its_shapes
 from memorywall.records.program_file import TorchProgram
-from memorywall.workloads.aten.lowering import lowered
+from memorywall.workloads.aten.lowering import OperatorCall, lowered
 from memorywall.workloads.aten.recording import Operator, Recording, Storage, View, views_in, with_views
 from memorywall.workloads.aten.rules import launches_of
-from memorywall.workloads.program import Footprint
+from memorywall.workloads.aten.unknown import barely_touched
+from memorywall.workloads.ops.host_copy import HostCopy
+from memorywall.workloads.program import Footprint, UnknownWork
 
 # An operator's cost depends on what the cache holds, and that on the last few operators.
 _FORERUNNERS = 2
 MAX_DISTINCT_OPERATORS = 50_000
 _WITH_SHAPES = "Record it again with `torch.profiler.profile(activities=[CPU, CUDA], record_shapes=True)`."
+_NOTED_SHARE = 0.01  # every trace has a few kernels outside its operators, such as those that fill a number
+_OUTSIDE = "kernels outside operators"
+_FOREIGN_OPERATOR = re.compile(r"(?!(aten|autograd|torch|profiler)::)\w+::")
+_FAST_DRAM = 4e12  # in bytes a second
+
+
+class ProfilerStep(NamedTuple):
+    name: str
+    calls: list[int]  # their places in the program
+    measured_seconds: float | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,6 +45,20 @@ class TracedProgram(TorchProgram):
     measured_seconds: float | None
     measured_peak_bytes: int | None
     measured_call_seconds: tuple[float, ...]  # an operator's whole time, at its first call
+    left_out: tuple[UnknownWork, ...]  # what the trace shows, and no call stands for
+    steps: tuple[ProfilerStep, ...]
+
+    @cached_property
+    def unknown_work(self) -> tuple[UnknownWork, ...]:
+        operators = super().unknown_work
+        if not self.measured_seconds:
+            return operators + self.left_out
+        shares = defaultdict[str, float](float)
+        for call, seconds in zip(self.calls, self.measured_call_seconds, strict=True):
+            if not call.is_known:
+                shares[call.name] += seconds / self.measured_seconds
+        measured = (*(it._replace(measured_share=shares[it.name]) for it in operators), *self.left_out)
+        return tuple(sorted(measured, key=lambda it: -(it.measured_share or 0)))
 
     @property
     def footprint(self) -> Footprint:
@@ -38,52 +69,141 @@ class TracedProgram(TorchProgram):
 
 
 def traced_program(path: Path, events: Events, tf32: bool) -> TracedProgram:
-    roots, finder = events.roots(), OperatorFinder()
-    if events.is_damaged:
-        raise InputError(
-            f"{path} has an event that lacks its name or time, or has a bad shape. Export it again."
-        )
-    if not any(it.arguments for root in roots for it in root.walk()):
-        lack = "shapes" if any("aten::" in it.name for root in roots for it in root.walk()) else "operators"
-        raise InputError(f"{path} is a trace without {lack}. {_WITH_SHAPES}")
-    if not events.has_numbers:
-        raise InputError(f"{path} lacks the operators' sizes and axes. Record it again with a newer PyTorch.")
+    roots, finder = _checked_roots(path, events), OperatorFinder(events.shows_launches)
     for event in _in_order(roots):
         finder.visit(event)
-    if lost := Counter(it.operator.name for it in finder.found if has_lost_its_shapes(it.operator)):
-        calls = ", ".join(f"{count:,} of {name!r}" for name, count in lost.items())
+    lost = [it for it in finder.found if has_lost_its_shapes(it.operator)]
+    if counts := Counter(it.operator.name for it in lost):
+        listed = ", ".join(f"{count:,} of {name!r}" for name, count in counts.items())
         note(
             f"{path} has no shapes for lists of over 30 tensors, so the prediction leaves out these calls: "
-            f"{calls}. Capture the function to count them."
+            f"{listed}. Capture the function to count them."
         )
     # What touches only lone numbers runs on the host.
-    found = [it for it in finder.found if any(view.shape for view in views_in(it.operator.arguments))]
+    found = [
+        it
+        for it in finder.found
+        if any(view.shape for view in views_in(it.operator.arguments))
+        and not has_lost_its_shapes(it.operator)
+    ]
     sampled, places = _sample([it.operator for it in found])
     if len(sampled) > MAX_DISTINCT_OPERATORS:
         raise InputError(
             f"{path} is past the limit of {MAX_DISTINCT_OPERATORS:,} operators that do not repeat. "
             "Trace fewer steps."
         )
-    recording = _linked(sampled, tf32 or events.uses_tf32)
+    quickest: dict[int, float] = {}
+    for place, traced in zip(places, found, strict=True):
+        quickest[place] = min(traced.measured_seconds, quickest.get(place, math.inf))
+    recording = _linked(sampled, quickest, tf32 or events.uses_tf32)
     made = lowered(recording)
-    if not made.calls:
-        raise InputError(f"{path} has no operator that would launch a kernel. Trace a step of the program.")
-    each = [made.by_operator[place] for place in places]
+    by_operator = [
+        [_as_transfer(it) if it.name in TRANSFERS else it for it in calls] for calls in made.by_operator
+    ]
+    calls = [(call, it) for it, place in zip(found, places, strict=True) for call in by_operator[place]]
+    if not calls:
+        labels = " and ".join(dict.fromkeys(it.label for it in events.activities if it.label))
+        raise InputError(
+            f"{path} has only {labels}, whose work a trace does not show. Trace a step that runs eagerly."
+            if labels
+            else f"{path} has no operator that would launch a kernel. Trace a step of the program."
+        )
+    measured = 1e-6 * sum(it.microseconds for it in events.activities) if events.activities else None
     return TracedProgram(
-        tuple(call for calls in each for call in calls),
+        tuple(call for call, _ in calls),
         tuple(made.buffers),
         "traces",
-        sample=made.calls,
+        sample=tuple(call for of_operator in by_operator for call in of_operator),
         recording=recording,
         buffer_kinds=tuple(made.kinds),
         measured_on=events.device,
-        measured_seconds=events.gpu_microseconds and 1e-6 * events.gpu_microseconds,
+        measured_seconds=measured,
         measured_peak_bytes=events.peak_bytes,
-        measured_call_seconds=tuple(
-            it.measured_seconds * call.is_first
-            for it, calls in zip(found, each, strict=True)
-            for call in calls
-        ),
+        measured_call_seconds=tuple(it.measured_seconds * call.is_first for call, it in calls),
+        left_out=_left_out(roots, events, lost, {it.event for _, it in calls}, measured),
+        steps=_steps(roots, events, [it.event.start for _, it in calls]),
+    )
+
+
+def _checked_roots(path: Path, events: Events) -> list[TraceEvent]:
+    too_old = InputError(f"{path} lacks the operators' sizes and axes. Record it again with a newer PyTorch.")
+    if events.is_old:
+        raise too_old
+    if events.is_damaged:
+        raise InputError(
+            f"{path} has an event that lacks its name or time, or has a bad shape. Export it again."
+        )
+    roots = events.roots()
+    if not any(it.arguments and it.name not in TRANSFERS for root in roots for it in root.walk()):
+        lack = "shapes" if any("aten::" in it.name for root in roots for it in root.walk()) else "operators"
+        raise InputError(f"{path} is a trace without {lack}. {_WITH_SHAPES}")
+    if not events.has_numbers:
+        raise too_old
+    if events.unknown_dtype:
+        raise InputError(
+            f"{path} has tensors of the unknown type {events.unknown_dtype!r:.80}. Upgrade memorywall."
+        )
+    return roots
+
+
+def _as_transfer(call: OperatorCall) -> OperatorCall:
+    """A transfer is no operator of PyTorch, so it was lowered as an unknown one that reads its bytes."""
+    return replace(call, kernel=HostCopy.of(call.tensors[0].bytes, *TRANSFERS[call.name]), is_known=True)
+
+
+def _left_out(
+    roots: Sequence[TraceEvent],
+    events: Events,
+    lost: Sequence[Traced],
+    costed: set[TraceEvent],
+    measured: float | None,
+) -> tuple[UnknownWork, ...]:
+    """The work that has a label, the calls on lost lists, and the kernels that anything else launched."""
+    named, others = defaultdict[str, float](float), defaultdict[str, float](float)
+    for activity in events.activities:
+        if activity.label:
+            named[activity.label] += 1e-6 * activity.microseconds
+    for traced in lost:
+        named[f"{traced.operator.name} over long lists"] += traced.measured_seconds
+    counted = {inner for it in (*costed, *(it.event for it in lost)) for inner in it.walk()}
+    others[_OUTSIDE] = 1e-6 * events.loose_microseconds
+    for event in (it for root in roots for it in root.walk() if it not in counted):
+        # Another library's operator is named however short it is, and if nothing shows what it launched.
+        if event.arguments and _FOREIGN_OPERATOR.match(event.name) and (event.on_gpu or not measured):
+            named[event.name] += 1e-6 * event.on_gpu
+        else:
+            others[event.name.removeprefix("aten::") if event.arguments else _OUTSIDE] += 1e-6 * event.on_gpu
+    if measured and sum(others.values()) > _NOTED_SHARE * measured:
+        named |= {name: seconds for name, seconds in others.items() if seconds}
+    return tuple(
+        UnknownWork(
+            name, "nccl" if name.startswith(NCCL) else "other", math.inf, it / measured if measured else None
+        )
+        for name, it in named.items()
+    )
+
+
+def _steps(
+    roots: Sequence[TraceEvent], events: Events, call_starts: Sequence[float]
+) -> tuple[ProfilerStep, ...]:
+    """Work counts for the step in which the host launched it. A loop's last step is often empty."""
+    spans = [it for root in roots for it in root.walk() if it.name.startswith("ProfilerStep#")]
+    spans.sort(key=lambda it: it.start)
+    starts = [it.start for it in spans]
+
+    def span_at(time: float) -> TraceEvent | None:
+        place = bisect_right(starts, time) - 1
+        return spans[place] if place >= 0 and time <= spans[place].end else None
+
+    calls, seconds = defaultdict(list), defaultdict[TraceEvent | None, float](float)
+    for place, start in enumerate(call_starts):
+        calls[span_at(start)].append(place)
+    for activity in events.activities:
+        seconds[span_at(activity.launched_at)] += 1e-6 * activity.microseconds
+    return tuple(
+        ProfilerStep(it.name, calls[it], seconds[it] if events.activities else None)
+        for it in spans
+        if calls[it] or seconds[it]
     )
 
 
@@ -92,7 +212,7 @@ def _in_order(events: Sequence[TraceEvent]) -> list[TraceEvent]:
     opened = []
     for event in events:
         is_label = "::" not in event.name and not event.name.startswith(
-            ("Optimizer.step", "triton_", MODULE_PREFIX)
+            ("Optimizer.step", "triton_", MODULE_PREFIX, *TRANSFERS)
         )
         opened += _in_order(event.children) if is_label else [event]
     return sorted(opened, key=lambda it: it.start)
@@ -114,7 +234,15 @@ def _sample(operators: Sequence[Operator]) -> tuple[list[Operator], list[int]]:
     return sampled, places
 
 
-def _linked(operators: Sequence[Operator], tf32: bool) -> Recording:
+def _sweeps_its_operands(operator: Operator, measured_seconds: float) -> bool:
+    """An unknown operator may touch little of a buffer if it has indices, or was too quick to read it all."""
+    views = [it for it in views_in(operator.arguments) if it.shape]
+    has_indices = any(it.dtype in ("int32", "int64") for it in views)
+    size = sum(it.stored_elements * it.item_bytes for it in views)
+    return operator.name in TRANSFERS or (not has_indices and size <= measured_seconds * _FAST_DRAM)
+
+
+def _linked(operators: Sequence[Operator], measured_seconds: dict[int, float], tf32: bool) -> Recording:
     """An input is a forerunner's result if it has that one's size and dtype. Any other is in no cache."""
     storages: list[Storage] = []
     own_results: dict[tuple[Operator, int], int] = {}
@@ -127,7 +255,7 @@ def _linked(operators: Sequence[Operator], tf32: bool) -> Recording:
         )
         return len(storages) - 1
 
-    for operator in operators:
+    for number, operator in enumerate(operators):
         recent = [view for views in made[-_FORERUNNERS:] for view in views]
 
         def placed(view: View, recent: list[View] = recent) -> View:
@@ -138,6 +266,18 @@ def _linked(operators: Sequence[Operator], tf32: bool) -> Recording:
             return view._replace(storage=stored(view, "an input"))
 
         out = launches_of(operator._replace(arguments=with_views(operator.arguments, placed)), tf32)
+        if not out.is_known:
+            unknown, is_whole = (
+                out.operator,
+                _sweeps_its_operands(operator, measured_seconds.get(number, 0.0)),
+            )
+            linked.append(
+                unknown
+                if is_whole
+                else unknown._replace(arguments=with_views(unknown.arguments, barely_touched))
+            )
+            made.append(list(views_in(unknown.arguments)))  # any of them may be a result
+            continue
         results: list[View | None] = []
         for place, view in sorted(out.inferred.items()):
             # The same call takes the same memory each time, as it does from PyTorch's allocator.
