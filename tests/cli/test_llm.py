@@ -74,6 +74,23 @@ def test_fewer_bits_are_offered_whatever_the_precision(run, arguments, change):
     assert run(f"llm {arguments} --json").json["would_fit_with"][0] == change
 
 
+def test_the_verdict_says_which_program_it_means_for_bitsandbytes_experts(run):
+    config = '{"model_type": "qwen3_moe", "quantization_config": {"load_in_4bit": true}}'
+    found = run("llm m.json --device rtx-4090 --json", {"m.json": config}).json
+    assert found["fits"] is False and {"weight_bits": 8} in found["would_fit_with"]
+    (caveat,) = found["fits_caveats"]
+    assert "Transformers 5" in caveat and "vLLM" in caveat
+    for command in ("llm m.json --device", "compare m.json --devices"):
+        assert caveat in " ".join(run(f"{command} rtx-4090").out.split())
+
+
+def test_an_unknown_tower_gives_no_yes_and_no_rank(run):
+    files = {"m.json": '{"model_type": "qwen3_5", "audio_config": {"channels": 64}}'}
+    assert "fits unknown: at least" in run("llm m.json --device h100-sxm", files).words
+    standings = run("compare m.json --devices t4,h100-sxm --json").json["devices"]
+    assert [(it["rank"], it["fits"]) for it in standings] == [(None, None), (None, False)]
+
+
 def test_a_prefill_is_held_a_chunk_at_a_time(run):
     found = run("llm llama-3.1-8b --device h100-sxm --batch 256 --context 1024 --json").json
     assert found["fits"] and found["footprint_bytes"]["activations"] < 2**30

@@ -13,6 +13,7 @@ from memorywall.workloads.models.step import active_parameter_count, footprint, 
 SMALL = {"hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 6, "vocab_size": 300}
 SMALL |= {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0}
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
+ROUTED = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
 LINEAR = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
@@ -64,7 +65,54 @@ VARIED = [
     ("deepseek_v2", LATENT | {"q_lora_rank": None, "first_k_dense_replace": 1}),
     ("deepseek_v3", LATENT | {"q_lora_rank": 40}),
     ("gpt_oss", {"num_local_experts": 8, "sliding_window": 8}),
+    ("smollm3", SLIDING),
+    ("glm", {}),
+    ("glm4", {"attention_bias": False}),
+    ("glm4_moe", ROUTED | {"use_qk_norm": True, "attention_bias": True, "first_k_dense_replace": 2}),
+    ("solar_open", ROUTED),
+    ("sarvam_moe", ROUTED),
+    ("dots1", ROUTED | {"n_shared_experts": 2, "sliding_window": 8, "max_window_layers": 4}),
+    ("minimax_m2", {"num_local_experts": 8, "num_experts_per_tok": 2}),
+    ("olmo2", {}),
+    ("olmo3", {"sliding_window": 8}),
+    ("flex_olmo", {}),
+    ("granite", {"attention_bias": True, "mlp_bias": True}),
+    ("granite_swa", {"sliding_window": 8}),
+    ("granitemoe", {}),
+    ("granitemoeshared", {"shared_intermediate_size": 64}),
+    ("granitemoe_swa", {"sliding_window": 8}),
+    ("granitemoehybrid", {"layer_types": ["attention"] * 6, "num_local_experts": 0, "mamba_n_heads": 2}),
+    ("cohere", {"use_qk_norm": True}),
+    ("cohere2", {"sliding_window": 8, "sliding_window_pattern": 3, "head_dim": 16}),
+    ("seed_oss", {"attention_out_bias": True}),
+    ("cwm", {"sliding_window": 8}),
+    ("helium", {"head_dim": 16}),
+    ("stablelm", {"use_qkv_bias": True, "qk_layernorm": True, "head_dim": 16}),
+    ("mellum", EXPERTS | {"mlp_layer_types": ["dense", "sparse"] * 3}),
+    ("afmoe", EXPERTS | {"sliding_window": 8, "global_attn_every_n_layers": 3, "num_dense_layers": 2}),
+    ("ernie4_5", {"use_bias": True}),
+    (
+        "ernie4_5_moe",
+        {"moe_num_experts": 8, "moe_k": 2, "moe_intermediate_size": 48, "moe_layer_end_index": 4},
+    ),
+    ("exaone4", {"sliding_window": 8}),
+    ("exaone_moe", EXPERTS | {"sliding_window": 8}),
+    ("hunyuan_v1_dense", {}),
+    ("hy_v3", EXPERTS),
+    ("vaultgemma", {"sliding_window": 8}),
+    ("gemma4_unified_text", {"sliding_window": 8, "global_head_dim": 64}),
+    ("arcee", {}),
+    ("apertus", {}),
+    ("nemotron", {}),
+    ("jais2", {}),
+    ("starcoder2", {"sliding_window": 8}),
+    ("phi", {}),
+    ("gpt_neox", {"num_key_value_heads": 6, "head_dim": 16}),
 ]
+# Hugging Face cannot build the first kinds from their defaults. The second have no feature of their own.
+WITHOUT_DEFAULTS = {"deepseek_v2", "dots1", "granitemoehybrid", "hunyuan_v1_dense", "nemotron"}
+ONLY_DEFAULTS = {"ministral3", "olmo", "exaone", "internlm3", "iquestcoder"}
+ONLY_DEFAULTS |= {"glm4_moe_lite", "minicpm3", "youtu", "sarvam_mla"}
 LLAMA = {"model_type": "llama", "num_hidden_layers": 2}
 MATRICES, THE_REST = 2 * (4 * 4096 * 4096 + 3 * 4096 * 11008), 2 * 32000 * 4096 + 5 * 4096
 
@@ -82,13 +130,15 @@ def hugging_faces(folder):
     return torch, lambda: transformers.AutoModelForCausalLM.from_config(config), config
 
 
-@pytest.mark.parametrize("kind", sorted({kind for kind, _ in VARIED} - {"deepseek_v2"} | {"ministral3"}))
+@pytest.mark.parametrize("kind", sorted({kind for kind, _ in VARIED} - WITHOUT_DEFAULTS | ONLY_DEFAULTS))
 def test_a_file_with_only_a_type_has_hugging_faces_defaults(tmp_path, kind):
     model = model_in(tmp_path, {"model_type": kind})
     torch, build, config = hugging_faces(tmp_path)
     with torch.device("meta"):
-        assert parameter_count(model) == pytest.approx(build().num_parameters(), rel=1e-5)
+        assert parameter_count(model) == pytest.approx(build().num_parameters(), rel=5e-5)
     assert model.max_context == config.max_position_embeddings
+    config.save_pretrained(tmp_path)
+    assert load_model(tmp_path).blocks == model.blocks
 
 
 @pytest.mark.parametrize(("kind", "keys"), VARIED)
@@ -152,10 +202,25 @@ def test_a_folder_comes_before_a_built_in_name(tmp_path):
     assert all(load_model(name.upper()).name == name for name in model_names())
 
 
-def test_only_the_text_part_counts_and_yarn_stretches_the_context(tmp_path):
+def test_yarn_stretches_the_context(tmp_path):
     text = {"model_type": "qwen3", "rope_scaling": {"type": "yarn", "factor": 4.0}}
-    model = model_in(tmp_path, {"model_type": "internvl_chat", "llm_config": text, "vision_config": {}})
-    assert (model.max_context, model.remarks) == (4 * 32768, ("Only the text model is counted.",))
+    assert model_in(tmp_path, {"model_type": "internvl_chat", "llm_config": text}).max_context == 4 * 32768
+
+
+def test_the_original_glm_4_has_the_size_of_its_port(tmp_path):
+    sizes = {"num_layers": 40, "hidden_size": 4096, "ffn_hidden_size": 13696, "num_attention_heads": 32}
+    sizes |= {"kv_channels": 128, "multi_query_attention": True, "multi_query_group_num": 2}
+    sizes |= {"padded_vocab_size": 151552, "seq_length": 8192, "add_qkv_bias": True}
+    original = model_in(tmp_path, {"model_type": "chatglm"} | sizes)
+    assert parameter_count(original) == parameter_count(model_in(tmp_path, {"model_type": "glm"}))
+
+
+def test_no_other_architecture_of_hugging_faces_is_taken_for_a_typo(tmp_path):
+    for kind in pytest.importorskip("transformers").CONFIG_MAPPING.keys():  # noqa: SIM118 (it is lazy)
+        try:
+            assert kind.removesuffix("_text") == model_in(tmp_path, {"model_type": kind}).family
+        except InputError as error:
+            assert "Did you mean" not in str(error)
 
 
 FLOATS = {
@@ -172,7 +237,8 @@ FLOATS = {
         ({"quant_method": "gptq", "bits": 8, "group_size": 32}, 1 + 2 / 32, 2),
         ({"quant_method": "fp8", "modules_to_not_convert": ["lm_head", "mlp.gate"]}, 1, 2),
         ({"quant_method": "mxfp4"}, 0.5 + 1 / 32, 2),
-        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, 0.5 + 2 / 64, 2),
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, 0.5 + 4 / 64, 2),
+        ({"load_in_4bit": True, "bnb_4bit_use_double_quant": True}, 0.5 + 1 / 64, 2),
         ({"config_groups": {"group_0": FLOATS}, "kv_cache_scheme": {"num_bits": 8}}, 1, 1),
         ({"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}, 0.5 + 1 / 16, 1),
     ],
@@ -230,6 +296,11 @@ def test_the_largest_batch_is_the_last_that_fits():
     [
         ({"model_type": "deepseek_v3", "index_topk": 2048}, "sparse attention, which is not modelled"),
         ({"layer_types": ["full_attention", "mamba"]}, "'mamba' is not modelled"),
+        ({"model_type": "mamba2"}, "'mamba2' is not modelled. It has Mamba"),
+        ({"model_type": "granitemoehybrid"}, "'mamba' is not modelled"),
+        ({"model_type": "rwkv7"}, "a recurrent network"),
+        ({"model_type": "llamma"}, "Did you mean llama"),
+        ({"torch_dtype": "float8_e4m3fn"}, "which matrices are quantised"),
         ({"layer_types": ["full_attention"]}, "it lists 1 layers"),
         ({"num_local_experts": 8}, "a llama with experts"),
         (

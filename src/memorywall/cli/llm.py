@@ -76,13 +76,13 @@ def llm(
     price = _hourly(card.name, price, prices)
     groupings = [grouping.value for grouping in dict.fromkeys(by or ())]
     found = describe_generation(prompt, machine, groupings, price, load and load.value)
-    found["would_fit_with"] = [] if found["fits"] else remedies(prompt, card)
+    found["would_fit_with"] = remedies(prompt, card) if found["fits"] is False else []
     if batches:
         found["batches"] = speeds_by_batch(
             prompt, machine, found["largest_batch"], price, load and load.value
         )
     print(json.dumps(found, indent=2) if as_json else llm_text.report(found, prompt, card, groupings))
-    if not found["fits"]:
+    if found["fits"] is False:
         text.tell(
             f"Warning: the model does not fit in the memory of {card.name}. The times assume that it does."
         )

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Found = dict[str, Any]
 _PHASES = ("prefill", "decode")
+_VERDICTS = {True: "yes", False: "no", None: "unknown"}
 
 
 def report(found: Found, prompt: "Step", device: "Device", groupings: Sequence[str]) -> str:
@@ -52,10 +53,11 @@ def _summary(found: Found, prompt: "Step", device: "Device") -> str:
         costs = {"a million tokens": f"cost {written} to write and {read} to read, at this batch and context"}
     return text.facts(
         {
-            "fits": _verdict(found, device),
+            "fits": _verdict(found, prompt, device),
             "footprint": f"weights {memory['weights']}, KV cache {memory['kv_cache']}, "
             f"activations {memory['activations']}" + ", over all the GPUs" * (prompt.gpus > 1),
-            "largest batch": f"{found['largest_batch']:,} at this context",
+            "largest batch": "at most " * bool(prompt.model.uncounted)
+            + f"{found['largest_batch']:,} at this context",
             "time to first token": text.quantity(found["time_to_first_token_seconds"], "time"),
             "  prefill bound by": _bound(found["prefill"]),
             "tokens per second": rate,
@@ -68,23 +70,24 @@ def _summary(found: Found, prompt: "Step", device: "Device") -> str:
     )
 
 
-def _verdict(found: Found, device: "Device") -> str:
+def _verdict(found: Found, prompt: "Step", device: "Device") -> str:
     from memorywall.hardware.capacity import capacity_of
 
     capacity, each = capacity_of(device), " on each GPU," * (found["gpus"] > 1)
     needed = text.size(found["footprint_bytes_per_gpu"])
-    verdict = f"{'yes' if found['fits'] else 'no'}: {needed}{each} of {capacity}."
+    is_bound = bool(prompt.model.uncounted)
+    verdict = f"{_VERDICTS[found['fits']]}: {'at least ' * is_bound}{needed}{each} of {capacity}."
     flags = [
         " ".join(f"--{field.replace('_', '-')} {value}" for field, value in change.items())
         for change in found["would_fit_with"]
     ]
     if flags:
-        verdict += f" It would fit with {', or '.join(flags)}."
-    elif not found["fits"]:
+        verdict += f" It {'might' if is_bound else 'would'} fit with {', or '.join(flags)}."
+    elif found["fits"] is False:
         verdict += " Its weights are too large even in 4 bits, on as many such GPUs as a machine has."
     if capacity.is_estimate:
         verdict += " This rests on an estimate of dram.capacity: check it against your card."
-    return verdict
+    return " ".join([verdict, *found["fits_caveats"]])
 
 
 def _assumed(found: Found, prompt: "Step") -> str:
@@ -100,6 +103,9 @@ def _assumed(found: Found, prompt: "Step") -> str:
         words += f"; the card has no {model.dtype}" * (model.dtype != used["activations"])
     elif model.weight_formats:
         words += "; the flags override the quantisation in the model's file"
+    if towers := found["tower_parameters"]:
+        count = f"{towers:,}" + " or more" * bool(model.uncounted)
+        words += f". The prompt is text, so the {count} parameters for vision or audio only take memory"
     return f"{words}."
 
 
@@ -162,7 +168,7 @@ def ranking(standings: list[Found], prompt: "Step", priced: bool) -> str:
         error, cost = each["decode"]["expected_error"], each["cost_per_million_tokens"]
         rows.append(
             [
-                *(str(each["rank"] or "-"), each["device"], "yes" if each["fits"] else "no"),
+                *(str(each["rank"] or "-"), each["device"], _VERDICTS[each["fits"]]),
                 *("+".join(each["precisions"][it]) for it in ("weights", "products")),
                 text.quantity(each["time_to_first_token_seconds"], "time"),
                 *(text.figure(each[it]) for it in ("tokens_per_second", "largest_batch")),
@@ -175,6 +181,7 @@ def ranking(standings: list[Found], prompt: "Step", priced: bool) -> str:
     case = f"batch {prompt.batch:,}, context {prompt.context:,}"
     case += f", on {prompt.gpus} GPUs" * (prompt.gpus > 1)
     title = f"{text.shown(prompt.model.name)}: {case} (simulated)"
+    notes += prompt.caveats
     notes.append(f"The stack is {_stack(prompt)}")
     if priced:
         notes.append("The cost is that of writing tokens at this batch, in the currency of the prices.")

@@ -24,17 +24,22 @@ def decoding(
     kv_dtype: str | None = None,
     gpus: int = 1,
 ) -> Results:
-    """Whether it fits, and what one decode step costs. Bytes are totals over the GPUs."""
+    """Whether it fits, and what one decode step costs. Bytes are totals over the GPUs.
+
+    `fits` is None where that depends on a tower of unknown size.
+    """
     shape, card = model if isinstance(model, Transformer) else load_model(model), load_device(device)
     step = Step(shape, dtype, "decode", batch, context, weight_bits, kv_dtype=kv_dtype, gpus=gpus)
     step, capacity = step.within(card.product_precisions), capacity_of(card)
     found, memory = predict(step, card), serving_footprint(step)
+    fits = step.verdict(capacity.holds(memory.total))
+    caveats = {"fits_caveats": " ".join(step.caveats)} if step.caveats else {}
     return one_answer(
         parameters=(parameter_count(shape), given("1", "Parameters")),
         active_parameters=(active_parameter_count(shape), given("1", "Parameters that one token uses")),
         weight_bytes=(step.gpus * memory.weights, simulated("B", "Weights")),
         kv_cache_bytes=(step.gpus * memory.kv_cache, simulated("B", "KV cache")),
-        fits=(capacity.holds(memory.total), simulated("1", "Whether it fits")),
+        fits=(fits, simulated("1", "Whether it fits")),
         largest_batch=(largest_batch(step, capacity.usable), simulated("1", "Most sequences that fit")),
         seconds=(found.seconds, simulated("s", "Time of a step")),
         link_seconds=(sum(it.times.link for it in found.costs), simulated("s", "Time of its all-reduces")),
@@ -44,4 +49,5 @@ def decoding(
             simulated("B", "Read from DRAM for each token"),
         ),
         bound_by=found.bound_by,
+        **caveats,
     )

@@ -15,6 +15,7 @@ from memorywall.workloads.models.step import AUTO, PHASES, Step, active_paramete
 
 GROUPINGS = {"kernel": per_kernel, "layer": per_layer, "tensor": per_tensor}
 _MILLION = 1e6
+_ORDER = (True, None, False)  # of verdicts
 
 
 def describe_generation(
@@ -49,12 +50,14 @@ def describe_generation(
     return {
         "model": prompt.model.name,
         "parameters": parameter_count(prompt.model),
+        "tower_parameters": sum(it.matrices + it.others for it in prompt.model.towers),
         "active_parameters": active_parameter_count(prompt.model),
         "device": machine.device.name,
         "dtype": prompt.wide_dtype if prompt.dtype == AUTO else prompt.dtype,
         "precisions": precisions_of(prompt),
         **{field: getattr(prompt, field) for field in ("weight_bits", "batch", "context", "gpus")},
-        "fits": capacity.holds(memory.total),
+        "fits": prompt.verdict(capacity.holds(memory.total)),
+        "fits_caveats": prompt.caveats,
         "footprint_bytes": {
             part: prompt.gpus * size for part, size in (memory._asdict() | {"total": memory.total}).items()
         },
@@ -80,7 +83,7 @@ def _cost(step: Step, seconds: float, price: float | None) -> float | None:
 def precisions_of(step: Step) -> dict[str, Any]:
     """`weights` are those of the matrices that are quantised, and `products` those of their arithmetic."""
     formats = step.model.weight_formats if step.as_stored else {step.block_format} - {None}
-    stored = sorted({it.precision for it in formats if it})
+    stored = sorted({it.alias or it.precision for it in formats if it})
     narrow = {it.precision for it in formats if it and it.narrow_inputs} & set(step.narrow_products)
     return {
         "weights": stored or [step.wide_dtype],
@@ -114,11 +117,13 @@ def speeds_by_batch(
 def rank_for_model(
     prompt: Step, machines: Sequence[Machine], prices: Mapping[str, float], load: str | None = None
 ) -> list[dict[str, Any]]:
-    """By tokens a second. Devices that are too small follow the rest, and those that are unable come last."""
+    """By tokens a second. Devices that are or may be too small follow the rest, and unable ones come last."""
     standings: list[dict[str, Any]] = []
     for machine in machines:
         name, lacks = machine.device.name, sorted(lacks_for(prompt, machine.device))
         found = {} if lacks else describe_generation(prompt, machine, (), prices.get(name.lower()), load)
         standings.append({"device": name, "lacks": lacks, "fits": None, "tokens_per_second": None} | found)
-    standings.sort(key=lambda it: (bool(it["lacks"]), not it["fits"], -(it["tokens_per_second"] or 0)))
+    standings.sort(
+        key=lambda it: (bool(it["lacks"]), _ORDER.index(it["fits"]), -(it["tokens_per_second"] or 0))
+    )
     return [{"rank": rank if it["fits"] else None, **it} for rank, it in enumerate(standings, start=1)]

@@ -50,6 +50,7 @@ class Mlp:
     width: int
     bias: bool = False
     has_own_gate: bool = False  # as a shared expert may: one weight for each token scales it
+    gated: bool = True  # a third matrix gates the activation
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,26 @@ class Experts:
 
 
 class WeightFormat(NamedTuple):
-    """`narrow_inputs` says that the product runs in the stored precision, where a card can."""
+    """`narrow_inputs` says that the matmul runs in the stored precision, where a card can.
+
+    A `precision` has one 16-bit scale for each group. A format with other scales takes the precision of the
+    same size, and keeps its own name as an `alias`.
+    """
 
     precision: str
     narrow_inputs: bool = False
+    alias: str = ""
+
+
+@dataclass(frozen=True)
+class Tower:
+    """A vision or audio encoder with its projector. It takes memory, and a step of text does not run it."""
+
+    name: str  # of its section in the file
+    matrices: int = 0  # the parameters in its blocks' matrices
+    others: int = 0
+    is_counted: bool = True  # if not, it has an unknown number of further parameters
+    stored: WeightFormat | None = None  # of the matrices
 
 
 @dataclass(frozen=True)
@@ -82,3 +99,4 @@ class DecoderBlock:
     experts: Experts | None = None
     norms: int = 2
     formats: tuple[tuple[str, WeightFormat], ...] = ()  # of the matrices that its file quantises, by name
+    parallel: bool = False  # the mixer and the MLP read the same input

@@ -1,5 +1,7 @@
 """The step of today's models, with the small kernels between its products fused."""
 
+from functools import partial
+
 from memorywall.workloads.builder import Value
 from memorywall.workloads.models.features import DecoderBlock, Experts, Mlp
 from memorywall.workloads.models.layers import Layers
@@ -9,20 +11,25 @@ from memorywall.workloads.models.mixers import Mixers
 def fused_step(nn: Layers) -> Value:
     """`change` is what the last layer adds to the stream `x`. The next norm's kernel adds it."""
     model, mixers = nn.model, Mixers(nn)
-    table = nn.weights("token_embedding", nn.share(model.vocabulary))
+    table = nn.embedding("token_embedding", model.vocabulary)
     x = change = nn.look_up(table)
     block_inputs = _block_inputs(nn, x)
     for block in nn.blocks():
-        change = nn.all_reduce(mixers.mix(block.mixer, _add_and_norm(nn, "attention_norm", x, change, 1)))
-        normed = _add_and_norm(nn, "mlp_norm", x, change, block.norms - 1)
-        change = nn.all_reduce(_feed_forward(nn, block, normed))
+        if block.parallel:
+            normed = _add_and_norm(nn, "block_norm", x, change, block.norms)
+            change = nn.all_reduce(mixers.mix(block.mixer, normed) + _feed_forward(nn, block, normed))
+        else:
+            change = nn.all_reduce(mixers.mix(block.mixer, _add_and_norm(nn, "attention_norm", x, change, 1)))
+            normed = _add_and_norm(nn, "mlp_norm", x, change, block.norms - 1)
+            change = nn.all_reduce(_feed_forward(nn, block, normed))
         del normed
         if block_inputs:
             gate = nn.linear(
                 "input_gate", _add_and_norm(nn, "input_norm", x, change, 1), block_inputs.columns
             )
             change = nn.linear("input_out", nn.rowwise("gate", gate, block_inputs), model.width)
-    return nn.logits(_add_and_norm(nn, "final_norm", x.last(nn.batch), change.last(nn.batch), 1), table)
+    last = x.last(nn.batch), change.last(nn.batch)
+    return nn.logits(_add_and_norm(nn, "final_norm", *last, 1 + model.final_norm_bias), table)
 
 
 def _add_and_norm(nn: Layers, name: str, x: Value, change: Value, norms: int) -> Value:
@@ -36,7 +43,7 @@ def _block_inputs(nn: Layers, embedded: Value) -> Value | None:
     if not nn.model.block_inputs:
         return None
     vocabulary, width = nn.model.block_inputs
-    table = nn.weights("block_inputs", nn.share(vocabulary), nn.model.layers * width)
+    table = nn.embedding("block_inputs", vocabulary, nn.model.layers * width)
     nn.weights("block_inputs_norm.weight", 1, width)
     inputs = nn.look_up(table, "embed_block_inputs") + nn.linear("project_inputs", embedded, table.columns)
     return inputs.split(width)[0]
@@ -56,7 +63,11 @@ def _gated(nn: Layers, both: Value, name: str) -> Value:
 
 
 def _mlp(nn: Layers, mlp: Mlp, x: Value) -> Value:
-    hidden = _gated(nn, nn.linear("mlp_up", x, 2 * nn.share(mlp.width), mlp.bias), "mlp_gate")
+    width = nn.share(mlp.width)
+    if mlp.gated:
+        hidden = _gated(nn, nn.linear("mlp_up", x, 2 * width, mlp.bias, gate_proj=width), "mlp_gate")
+    else:
+        hidden = nn.rowwise("gelu", nn.linear("mlp_up", x, width, mlp.bias), name="mlp_activation")
     result = nn.linear("mlp_down", hidden, x.columns, mlp.bias)
     if mlp.has_own_gate:
         return nn.rowwise("gate", result, _scores(nn, "shared_expert_gate", x, 1), name="gate_shared_expert")
@@ -72,11 +83,11 @@ def _experts(nn: Layers, experts: Experts, x: Value) -> Value:
     """Each token is copied to its experts, in their order. Only the weights of those in use are read."""
     choices, in_use = x.rows * experts.chosen, experts.in_use(x.rows)
 
-    def grouped(name: str, rows: Value, outputs: int) -> Value:
+    def grouped(rows: Value, name: str, outputs: int, out: Value | None = None) -> Value:
         weights = nn.matrix(name, experts.count * outputs, rows.columns).first(in_use * outputs)
         if experts.bias:  # the next small kernel adds it
             nn.weights(f"{name}.bias", experts.count, outputs)
-        return nn.product("grouped_gemm", name, rows, weights, m=choices, n=outputs, batch=in_use)
+        return nn.product("grouped_gemm", name, rows, weights, out=out, m=choices, n=outputs, batch=in_use)
 
     if experts.bias:
         nn.weights("router.bias", 1, experts.count)
@@ -84,6 +95,10 @@ def _experts(nn: Layers, experts: Experts, x: Value) -> Value:
     picks = nn.call("top_k", scores, m=x.rows, n=experts.count, k=experts.chosen)
     nn.rowwise("sort", picks.viewed(1, choices), name="sort_choices")
     hidden = nn.call("embedding", x, name="gather_tokens", m=choices, n=x.columns)
-    hidden = _gated(nn, grouped("experts_up", hidden, 2 * nn.share(experts.width)), "experts_gate")
-    hidden = grouped("experts_down", hidden, x.columns)
+    width = nn.share(experts.width)
+    parts = {"experts_gate_proj": width}
+    hidden = _gated(
+        nn, nn.fused(partial(grouped, hidden), "experts_up", choices, 2 * width, parts), "experts_gate"
+    )
+    hidden = grouped(hidden, "experts_down", x.columns)
     return nn.call("weighted_sum", hidden, picks, name="mix_experts", m=x.rows, n=x.columns, k=experts.chosen)

@@ -1,6 +1,6 @@
 """The parts that transformers are made of, as functions from values to values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from memorywall.workloads.builder import ProgramBuilder, Value
@@ -22,7 +22,7 @@ class Layers(ProgramBuilder):
         self.step, self.model = step, step.model
         self.batch, self.new, self.context = step.batch, step.new_positions, step.context
         self.tokens, self.kv_dtype = step.tokens, step.cache_dtype
-        self.stored = {"logits": step.model.head_format}
+        self.stored = {"logits": step.model.head_format, "embedding": step.model.embedding_format}
 
     def blocks(self) -> Iterator[DecoderBlock]:
         outside = self.stored
@@ -44,6 +44,20 @@ class Layers(ProgramBuilder):
         """That are never quantised. Left out, `columns` is the model's width."""
         return self.array(name, rows, columns or self.model.width, "weights")
 
+    def embedding(self, name: str, rows: int, columns: int | None = None) -> Value:
+        """This GPU's share of a table with a row for each token."""
+        stored = self._format_of("embedding")
+        return self.array(
+            name, self.share(rows), columns or self.model.width, "weights", stored and stored.precision
+        )
+
+    def hold_towers(self) -> None:
+        """They take memory, though no call reads them."""
+        for tower in self.model.towers:
+            precision = tower.stored.precision if tower.stored and self.step.as_stored else None
+            self.array(tower.name, 1, self.share(tower.matrices), "weights", precision)
+            self.array(tower.name, 1, tower.others, "weights")
+
     def matrix(self, name: str, rows: int, columns: int) -> Value:
         stored = self._format_of(name)
         return self.array(f"{name}.weight", rows, columns, "weights", stored and stored.precision)
@@ -57,11 +71,34 @@ class Layers(ProgramBuilder):
         looked_up = table.first(min(self.tokens, table.rows))
         return self.all_reduce(self.call("embedding", looked_up, name=name, m=self.tokens, n=table.columns))
 
-    def linear(self, name: str, x: Value, outputs: int, bias: bool = False) -> Value:
-        weights = [self.matrix(name, outputs, x.columns)]
-        if bias:
-            weights.append(self.weights(f"{name}.bias", 1, outputs))
-        return self.product("linear" if bias else "gemm", name, x, *weights, m=x.rows, n=outputs)
+    def linear(self, name: str, x: Value, outputs: int, bias: bool = False, **parts: int) -> Value:
+        def matmul(name: str, outputs: int, out: Value | None) -> Value:
+            weights = [self.matrix(name, outputs, x.columns)]
+            if bias:
+                weights.append(self.weights(f"{name}.bias", 1, outputs))
+            return self.product("linear" if bias else "gemm", name, x, *weights, out=out, m=x.rows, n=outputs)
+
+        return self.fused(matmul, name, x.rows, outputs, parts)
+
+    def fused(
+        self,
+        matmul: Callable[[str, int, Value | None], Value],
+        name: str,
+        rows: int,
+        outputs: int,
+        parts: dict[str, int],
+    ) -> Value:
+        """One matmul for several matrices. Each of the `parts` that has another format gets its own."""
+        own = {
+            it: size for it, size in parts.items() if size and self._format_of(it) != self._format_of(name)
+        }
+        if not own:
+            return matmul(name, outputs, None)
+        own[name] = outputs - sum(own.values())
+        result = self.array(name, rows, outputs)
+        for (part, size), out in zip(own.items(), result.split(*own.values()), strict=True):
+            matmul(part, size, out)
+        return result
 
     def product(self, op: str, name: str, x: Value, *weights: Value, **sizes: Any) -> Value:
         """x Wᵀ, for which x is first quantised if the product runs in fp8 or fp4."""

@@ -37,7 +37,7 @@ class Mixers:
             kv_heads * mixer.head_width * (not mixer.borrows_cache),
         )
         widths = of_queries, of_keys, of_keys * (not mixer.keys_are_values), of_queries * mixer.gated
-        qkv = nn.linear("qkv", x, sum(widths), mixer.qkv_bias)
+        qkv = nn.linear("qkv", x, sum(widths), mixer.qkv_bias, k_proj=widths[1], v_proj=widths[2])
         *_, values, gate = qkv.split(*widths)
         if mixer.qk_norm:
             of_heads = mixer.head_width * (1 if mixer.borrows_cache else 2)
@@ -91,7 +91,7 @@ class Mixers:
         nn, heads = self.nn, self.nn.share(mixer.heads)
         key_width, latent_width = mixer.plain_width + mixer.rotary_width, mixer.kv_rank + mixer.rotary_width
         of_queries = mixer.query_rank or heads * key_width
-        down = nn.linear("qkv", x, of_queries + latent_width)
+        down = nn.linear("qkv", x, of_queries + latent_width, kv_down=latent_width)
         scales = nn.weights("latent_norm.weight", 1, (mixer.query_rank or 0) + mixer.kv_rank)
         nn.rowwise("multiply", down, scales, out=down, name="latent_norm")
         queries, latent = down.split(of_queries, latent_width)

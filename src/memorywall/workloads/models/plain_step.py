@@ -8,7 +8,7 @@ def plain_step(nn: Layers) -> Value:
     model = nn.model
     heads, hidden_width = nn.share(model.heads), nn.share(model.mlp_width)
     width = heads * model.head_width
-    wte = nn.weights("token_embedding", nn.share(model.vocabulary))
+    wte = nn.embedding("token_embedding", model.vocabulary)
     wpe = nn.weights("position_embedding", model.max_context)
 
     def norm(name: str, x: Value) -> Value:

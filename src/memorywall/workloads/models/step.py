@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 
-from memorywall.errors import suggest
+from memorywall.errors import note, suggest
 from memorywall.units import NARROW_BYTES
 from memorywall.workloads.kernel import FieldError, precision_field, whole_size
 from memorywall.workloads.models.features import HeadAttention, LinearAttention, WeightFormat
@@ -79,6 +79,8 @@ class Step:
                 f"the heads of {self.model.name} cannot be shared out evenly among {self.gpus} GPUs. "
                 f"Give one of {', '.join(map(str, counts))}.",
             )
+        for caveat in self.caveats:
+            note(f"{self.model.name}: {caveat}")
 
     def within(self, precisions: Collection[str]) -> "Step":
         """As a card with these precisions runs it. It widens weights that it has no arithmetic for."""
@@ -149,6 +151,20 @@ class Step:
         kind = "sparse" if any(block.experts for block in self.model.blocks) else "dense"
         return f"{kind} {self.phase}" if self.model.is_fused else self.phase
 
+    @property
+    def caveats(self) -> list[str]:
+        """What a verdict on its memory must say."""
+        towers = " and ".join(self.model.uncounted)
+        caveats = (
+            towers and f"The size of its {towers} is not known, so the footprint is a lower bound.",
+            self.as_stored and self.model.stored_as_in,
+        )
+        return [it for it in caveats if it]
+
+    def verdict(self, has_room: bool) -> bool | None:
+        """Whether it fits, given whether there is room for what is counted. None means unknown."""
+        return None if has_room and self.model.uncounted else has_room
+
     def program(self) -> Program:
         return _program_of(self)
 
@@ -180,6 +196,7 @@ def gpu_counts(model: Transformer) -> list[int]:
 def _program_of(step: Step) -> Program:
     layers = Layers(step)
     (fused_step if step.model.is_fused else plain_step)(layers)
+    layers.hold_towers()
     return layers.finish(step.error_class)
 
 
@@ -195,8 +212,8 @@ def parameter_count(model: Transformer) -> int:
 
 
 def active_parameter_count(model: Transformer) -> int:
-    """All but the experts that one token does not go through."""
-    idle = 0
+    """All but the towers, and the experts that one token does not go through."""
+    idle = sum(tower.matrices + tower.others for tower in model.towers)
     for experts in (block.experts for block in model.blocks if block.experts):
         each = 3 * model.width * experts.width + experts.bias * (2 * experts.width + model.width)
         idle += (experts.count - experts.chosen) * each

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
 from memorywall.errors import InputError
-from memorywall.workloads.models.features import DecoderBlock, HeadAttention, Mlp, WeightFormat
+from memorywall.workloads.models.features import DecoderBlock, HeadAttention, Mlp, Tower, WeightFormat
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,16 @@ class Transformer:
     # The sizes for which they were described, so that a change to those cannot go unheeded.
     described_for: tuple[int, ...] = field(default=(), repr=False, compare=False)
     head_bias: bool = False
+    final_norm_bias: bool = False
+    towers: tuple[Tower, ...] = ()
     # A table with a row for each token of this vocabulary gives each block an input of this width.
     block_inputs: tuple[int, int] | None = None
     # Precisions, as its file gives them.
     dtype: str = "fp16"
     kv_dtype: str | None = None
     head_format: WeightFormat | None = None
+    embedding_format: WeightFormat | None = None
+    stored_as_in: str = ""  # which program those follow, where programs differ
     unknown_precision: str = ""  # why those cannot be used
     remarks: tuple[str, ...] = ()  # on the parts of its file that are no part of the step
 
@@ -63,7 +67,12 @@ class Transformer:
     def weight_formats(self) -> set[WeightFormat]:
         """Those to which its file quantises."""
         of_blocks = {stored for block in self.blocks for _, stored in block.formats}
-        return of_blocks | ({self.head_format} if self.head_format else set())
+        return of_blocks | {it for it in (self.head_format, self.embedding_format) if it}
+
+    @property
+    def uncounted(self) -> list[str]:
+        """The towers whose size is not known. With any, a footprint is a lower bound."""
+        return [tower.name for tower in self.towers if not tower.is_counted]
 
 
 def gpt2(name: str, layers: int, heads: int, width: int) -> Transformer:

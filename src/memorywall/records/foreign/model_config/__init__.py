@@ -2,16 +2,16 @@
 
 import json
 import os
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from memorywall.errors import InputError, suggest
+from memorywall.records.foreign.model_config.data import read_data
 from memorywall.records.foreign.model_config.keys import Keys
 from memorywall.records.foreign.model_config.quantisation import with_precisions
-from memorywall.records.foreign.model_config.shape import shape_of, text_part
+from memorywall.records.foreign.model_config.shape import shape_of
+from memorywall.records.foreign.model_config.text_part import text_part
+from memorywall.records.foreign.model_config.towers import TOWER_WORDS, with_towers
 from memorywall.text_file import read_text
 from memorywall.workloads.kernel import FieldError
 from memorywall.workloads.models.transformer import GPT2, Transformer
@@ -19,13 +19,8 @@ from memorywall.workloads.models.transformer import GPT2, Transformer
 MAX_BYTES = 2**23
 
 
-@cache
-def _named() -> dict[str, dict[str, Any]]:
-    return yaml.safe_load(Path(__file__).with_name("named.yaml").read_text(encoding="utf-8"))
-
-
 def model_names() -> list[str]:
-    return [*GPT2, *_named()]
+    return [*GPT2, *read_data("named")]
 
 
 def load_model(name_or_path: str | Path, relative_to: Path | None = None) -> Transformer:
@@ -35,8 +30,8 @@ def load_model(name_or_path: str | Path, relative_to: Path | None = None) -> Tra
         return GPT2[given.lower()]
     path = (relative_to or Path()) / os.path.expanduser(given)  # noqa: PTH111 (pathlib raises on `~nobody`)
     if not given or not os.path.exists(path):  # noqa: PTH110 (pathlib raises on a name that is too long)
-        if is_text and given.lower() in _named():
-            return _model(given.lower(), Keys(_named()[given.lower()]), None)
+        if is_text and given.lower() in read_data("named"):
+            return _model(given.lower(), Keys(read_data("named")[given.lower()]), None)
         raise InputError(
             f"unknown model {given!r}: it is not built in, and there is no file {path}. "
             f"{suggest(given.lower(), model_names())} Or give the path of a config.json."
@@ -61,7 +56,7 @@ def _name_of(path: Path) -> str:
 
 def _quantisation_beside(path: Path, config: Keys) -> Keys | None:
     """Older GPTQ and AWQ folders say it only there. Where models share a folder, files start with a name."""
-    older = () if config.get("quantization_config") else ("quantize_config.json", "quant_config.json")
+    older = () if config.values.get("quantization_config") else ("quantize_config.json", "quant_config.json")
     for name in ("hf_quant_config.json", *older):
         if (beside := path.with_name(path.name.removesuffix("config.json") + name)).is_file():
             return Keys(_read_json(beside), f"{beside.name}: ")
@@ -70,7 +65,15 @@ def _quantisation_beside(path: Path, config: Keys) -> Keys | None:
 
 def _model(name: str, config: Keys, beside: Keys | None) -> Transformer:
     text = text_part(config)
-    return with_precisions(shape_of(name, text, is_part=text.path != config.path), config, text, beside)
+    with text.checked():
+        model = with_precisions(with_towers(shape_of(name, text), config, text), config, text, beside)
+    # A size may also be at the wrong depth of the file.
+    for section in (config, text):
+        inner = [key for key, value in section.unread().items() if isinstance(value, dict)]
+        text.refuse_misnamed(section, *(section.section(it) for it in inner if not TOWER_WORDS.search(it)))
+    if text.path != config.path:
+        config.refuse_misnamed()
+    return model
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The features of each block, from the keys of a model's file."""
 
+import re
 from dataclasses import replace
 
 from memorywall.records.foreign.model_config.keys import Keys
@@ -27,7 +28,10 @@ def blocks_of(config: Keys, layers: int) -> tuple[DecoderBlock, ...]:
             mixer = replace(mixer, borrows_cache=True)
             mlp = replace(mlp, width=mlp.width * (1 + config.flag("use_double_wide_mlp")))
         norms = config.defaults["NORMS"] + (config.defaults.get("NORMS_OF_EXPERTS", 0) if experts else 0)
-        blocks.append(DecoderBlock(mixer, mlp, experts, norms))
+        norms *= 1 + config.defaults.get("NORM_BIAS", False)
+        blocks.append(
+            DecoderBlock(mixer, mlp, experts, norms, parallel=config.defaults.get("PARALLEL", False))
+        )
     return tuple(blocks)
 
 
@@ -35,7 +39,10 @@ def _kinds(config: Keys, layers: int) -> list[str]:
     kinds = config.items(str, "layer_types") or [_usual_kind(config, layer) for layer in range(layers)]
     if len(kinds) != layers:
         raise config.error("layer_types", f"it lists {len(kinds)} layers, and num_hidden_layers is {layers}.")
+    kinds = [_FULL if kind == "attention" else kind for kind in kinds]
     for kind in kinds:
+        if kind == _LINEAR and config.defaults.get("LAYERS") == "mamba":
+            kind = "mamba"
         if kind not in (_FULL, _SLIDING, _CHUNKED, _LINEAR):
             raise config.error("layer_types", f"a layer of {kind!r:.60} is not modelled.")
     return [*kinds[:-1], _FULL] if config.defaults.get("ENDS_IN_FULL") else kinds
@@ -43,23 +50,41 @@ def _kinds(config: Keys, layers: int) -> list[str]:
 
 def _usual_kind(config: Keys, layer: int) -> str:
     """Older files have no list."""
+    if "LAYERS" not in config.defaults:
+        return _FULL
     slides = config.flag("use_sliding_window") and config.count("sliding_window")
-    match config.defaults.get("LAYERS"):
+    match config.defaults["LAYERS"]:
         case "sliding" if slides:
             return _SLIDING
         case "sliding late" if slides and layer >= config.count("max_window_layers"):
             return _SLIDING
         case "sliding early" if slides and layer < config.count("max_window_layers") and layer % 2 == 0:
             return _SLIDING
-        case "sliding between" if (layer + 1) % config.size("sliding_window_pattern"):
+        case "sliding between" if slides and (layer + 1) % _period(config):
+            return _SLIDING
+        case "sliding after" if slides and layer % _period(config):
+            return _SLIDING
+        case "sliding without rope" if slides and not _has_rope(config, layer):
             return _SLIDING
         case "linear between" if (layer + 1) % config.size("full_attention_interval"):
             return _LINEAR
         case "chunked between" if config.count("attention_chunk_size"):
-            listed = config.items(int, "no_rope_layers")[layer : layer + 1]
-            is_chunked = listed[0] if listed else (layer + 1) % config.size("no_rope_layer_interval")
-            return _CHUNKED if is_chunked else _FULL
+            return _CHUNKED if _has_rope(config, layer) else _FULL
+        case "mamba":
+            return _LINEAR
     return _FULL
+
+
+def _period(config: Keys) -> int:
+    """Of the layers with full attention. EXAONE spells it out, as in LLLG."""
+    pattern = config.get("sliding_window_pattern")
+    is_spelled = isinstance(pattern, str) and re.fullmatch("L+G", pattern)
+    return len(pattern) if is_spelled else config.size("sliding_window_pattern")
+
+
+def _has_rope(config: Keys, layer: int) -> bool:
+    listed = config.items(int, "no_rope_layers")[layer : layer + 1]
+    return bool(listed[0] if listed else (layer + 1) % config.size("no_rope_layer_interval"))
 
 
 def head_sizes(config: Keys) -> tuple[int, int]:
@@ -72,11 +97,11 @@ def head_sizes(config: Keys) -> tuple[int, int]:
         raise config.error(
             "num_key_value_heads", f"{kv_heads} does not divide {heads} heads. Change one of them."
         )
-    if width % heads and config.get("head_dim") is None:
+    if width % heads and config.get("head_dim") is None and "head_dim" not in config.defaults:
         raise config.error(
             "num_attention_heads", f"{heads} heads do not divide the width of {width}. Add head_dim."
         )
-    return kv_heads, config.size_or(width // heads, "head_dim")
+    return kv_heads, config.size_or(max(width // heads, 1), "head_dim")
 
 
 def _mixer(config: Keys, kind: str, layer: int) -> HeadAttention | LatentAttention | LinearAttention:
@@ -93,9 +118,9 @@ def _mixer(config: Keys, kind: str, layer: int) -> HeadAttention | LatentAttenti
         *head_sizes(_of_layer(config, kind, layer)),
         window=(config.count(windows[kind]) or None) if kind in windows else None,
         chunked=kind == _CHUNKED,
-        qkv_bias=config.flag("attention_bias") or config.flag("qkv_bias"),
+        qkv_bias=config.flag("qkv_bias") | config.flag("attention_bias"),
         out_bias=config.flag("attention_bias"),
-        qk_norm=traits.get("QK_NORM", ""),
+        qk_norm=traits["QK_NORM"] if "QK_NORM" in traits and config.flag("use_qk_norm") else "",
         gated=config.flag("attn_output_gate"),
         sinks=traits.get("SINKS", False),
         keys_are_values=kind == _FULL and config.flag("attention_k_eq_v"),
@@ -119,22 +144,24 @@ def _of_layer(config: Keys, kind: str, layer: int) -> Keys:
 
 def _feed_forward(config: Keys, layer: int) -> tuple[Mlp | None, Experts | None]:
     def dense() -> Mlp:
-        return Mlp(config.size("intermediate_size_mlp", "intermediate_size"), config.flag("mlp_bias"))
+        width = config.size(config.defaults.get("DENSE_WIDTH", "intermediate_size"))
+        return Mlp(width, config.flag("mlp_bias"), gated=not config.defaults.get("UNGATED"))
 
     if not _has_experts(config, layer):
         return dense(), None
     count, chosen = config.size(*EXPERT_COUNTS), config.size("num_experts_per_tok", "top_k_experts")
     if chosen > count:
         raise config.error("num_experts_per_tok", f"{chosen} is more than the {count} experts.")
-    width = config.size(
-        "moe_intermediate_size" if "moe_intermediate_size" in config.defaults else "intermediate_size"
-    )
+    if "moe_intermediate_size" in config.defaults:
+        width = config.size("moe_intermediate_size")
+    else:
+        width = config.size("intermediate_size", "moe_intermediate_size")
     experts = Experts(count, chosen, width, config.defaults.get("EXPERT_BIAS", False))
     if config.defaults.get("EXPERTS_BESIDE_MLP"):
         return dense(), experts
-    if gated := config.count("shared_expert_intermediate_size"):
-        return Mlp(gated, has_own_gate=True), experts
-    shared = config.count("n_shared_experts")
+    if shared := config.count("shared_expert_intermediate_size"):
+        return Mlp(shared, has_own_gate=config.defaults.get("SHARED_GATE", False)), experts
+    shared = config.count("n_shared_experts", "num_shared_experts")
     return Mlp(shared * width) if shared else None, experts
 
 
@@ -147,8 +174,13 @@ def _has_experts(config: Keys, layer: int) -> bool:
         return False
     if config.get("moe_layers") is not None:
         return layer in config.items(int, "moe_layers")
+    if kinds := config.items(str, "mlp_layer_types"):
+        if len(kinds) != config.size("num_hidden_layers") or kinds[layer] not in ("dense", "sparse"):
+            raise config.error("mlp_layer_types", "give dense or sparse for each layer.")
+        return kinds[layer] == "sparse"
     return (
         layer >= config.count("first_k_dense_replace")
+        and (config.get("moe_layer_end_index") in (None, -1) or layer <= config.count("moe_layer_end_index"))
         and layer not in config.items(int, "mlp_only_layers")
         and (layer + 1) % config.size_or(1, "decoder_sparse_step", "interleave_moe_layer_step") == 0
         and layer % config.size_or(1, "moe_layer_freq") == 0

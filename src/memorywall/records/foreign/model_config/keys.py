@@ -1,31 +1,85 @@
 """The values of a model's file, checked as they are asked for."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
+from memorywall.records.foreign.model_config.other_names import is_synonym, is_typo
 from memorywall.workloads.kernel import FieldError
 
 MAX_SIZE = 2**24
 
 
+@dataclass
+class _Reading:
+    """The names that a section was asked for, and what was taken for those that it lacks."""
+
+    asked: set[str] = field(default_factory=set)
+    assumed: dict[tuple[str, ...], Any] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Keys:
-    """`path` leads to this section, for messages. Of several names, the first that is set counts."""
+    """`path` leads to this section, for messages. Of several names, the first that is set counts.
+
+    `defaults["NAMES"]` gives a model type's own names for keys.
+    """
 
     values: Mapping[str, Any]
     path: str = ""
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    # By path. The sections of a file share it.
+    readings: dict[str, _Reading] = field(default_factory=lambda: defaultdict(_Reading), repr=False)
 
     def error(self, key: str, problem: str) -> FieldError:
         return FieldError(self.path + key, problem)
 
     def _find(self, names: tuple[str, ...]) -> tuple[str, Any]:
-        for source in (self.values, self.defaults):
-            if given := [name for name in names if name in source]:
-                name = next((it for it in given if source[it] is not None), given[0])
-                return name, source[name]
-        return names[0], None
+        own, reading = self.defaults.get("NAMES", {}), self.readings[self.path]
+        names = tuple(it for name in names for it in own.get(name, [name]))
+        reading.asked.update(names)
+        source = self.values if any(name in self.values for name in names) else self.defaults
+        given = [name for name in names if name in source] or [names[0]]
+        key = next((it for it in given if source.get(it) is not None), given[0])
+        if source is self.defaults:
+            reading.assumed.setdefault(names, source.get(key))
+        return key, source.get(key)
+
+    def lacks(self, name: str) -> bool:
+        return self._find((name,))[0] not in self.values
+
+    def unread(self) -> dict[str, Any]:
+        asked = self.readings[self.path].asked
+        return {key: value for key, value in self.values.items() if key not in asked and value is not None}
+
+    def refuse_misnamed(self, *nearby: "Keys") -> None:
+        """Refuses a key that was never read, if it seems to say something else than was assumed.
+
+        The keys of the `nearby` sections may be meant for this one.
+        """
+        reading = self.readings[self.path]
+        for section in (self, *nearby):
+            for (key, value), (names, assumed) in product(section.unread().items(), reading.assumed.items()):
+                is_another = key not in names and (key in reading.asked or key in self.defaults)
+                if is_another or (value or None) == (assumed or None):
+                    continue
+                if any(is_synonym(key, it) or (section is self and is_typo(key, it)) for it in names):
+                    raise section.error(
+                        key,
+                        f"it is not read, and may stand for {self.path}{names[0]}, which is missing. "
+                        "Give that key, or remove this one.",
+                    )
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """Refuses misnamed keys once the section is read, also where their absence raised an error."""
+        try:
+            yield
+        finally:
+            self.refuse_misnamed()
 
     def get(self, *names: str) -> Any:
         return self._find(names)[1]
@@ -40,17 +94,21 @@ class Keys:
 
     def size_or(self, otherwise: int, *names: str) -> int:
         """For a key whose null means that the size follows from others."""
-        return otherwise if self.get(*names) is None else self.size(*names)
+        if self.get(*names) is not None:
+            return self.size(*names)
+        if names in (assumed := self.readings[self.path].assumed):
+            assumed[names] = otherwise
+        return otherwise
 
     def count(self, *names: str) -> int:
         """For a key whose null or 0 means none."""
         return 0 if self.get(*names) in (None, 0) else self.size(*names)
 
     def flag(self, name: str) -> bool:
-        value = self.values.get(name)
+        key, value = self._find((name,))
         if value is not None and not isinstance(value, bool):
-            raise self.error(name, f"{value!r:.60} is not a switch. Give true or false, unquoted.")
-        return bool(self.defaults.get(name)) if value is None else value
+            raise self.error(key, f"{value!r:.60} is not a switch. Give true or false, unquoted.")
+        return bool(self.defaults.get(key)) if value is None else value
 
     def items(self, kind: type, *names: str) -> list[Any]:
         key, value = self._find(names)
@@ -63,4 +121,4 @@ class Keys:
         key, value = self._find(names)
         if value is not None and not isinstance(value, dict):
             raise self.error(key, f"{value!r:.60} holds no keys. Give them between braces.")
-        return Keys(value or {}, f"{self.path}{key}.")
+        return Keys(value or {}, f"{self.path}{key}.", readings=self.readings)

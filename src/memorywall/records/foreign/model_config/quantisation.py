@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memorywall.records.foreign.model_config.keys import Keys
+from memorywall.records.foreign.model_config.towers import TOWER_WORDS
 from memorywall.workloads.kernel import FieldError
 from memorywall.workloads.models.features import (
     DecoderBlock,
@@ -27,14 +28,21 @@ _ALGORITHMS = {
     "W4A16_NVFP4": WeightFormat("fp4"),
     "MXFP4": WeightFormat("mxfp4"),
 }
+_SECTIONS = ("quantization_config", "quantization", "compression_config")
 _LEFT_OUT = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
-_BLOCK_PREFIXES = ("model.layers", "model.language_model.layers", "language_model.model.layers")
+_ROOTS = ("model", "model.language_model", "language_model.model")
 _HEADS = ["lm_head", "language_model.lm_head"]
-# Hugging Face's names for our matrices. Where we fuse several, the largest stands for them.
+# Hugging Face's and MLX's names for our matrices, and for the parts of those that we fuse.
 _OF_MIXERS = {
-    HeadAttention: {"qkv": ["self_attn.q_proj", "self_attn.qkv_proj"], "attention_out": ["self_attn.o_proj"]},
+    HeadAttention: {
+        "qkv": ["self_attn.q_proj", "self_attn.qkv_proj"],
+        "k_proj": ["self_attn.k_proj", "self_attn.qkv_proj"],
+        "v_proj": ["self_attn.v_proj", "self_attn.qkv_proj"],
+        "attention_out": ["self_attn.o_proj", "self_attn.dense"],
+    },
     LatentAttention: {
         "qkv": ["self_attn.q_a_proj", "self_attn.q_proj"],
+        "kv_down": ["self_attn.kv_a_proj_with_mqa"],
         "query_up": ["self_attn.q_b_proj"],
         "kv_up": ["self_attn.kv_b_proj"],
         "attention_out": ["self_attn.o_proj"],
@@ -44,11 +52,21 @@ _OF_MIXERS = {
         "recurrence_out": ["linear_attn.out_proj"],
     },
 }
-_OF_MLP = {"mlp_up": ["up_proj", "gate_up_proj"], "mlp_down": ["down_proj"]}
+_OF_MLP = {
+    "mlp_up": ["up_proj", "gate_up_proj", "fc1", "c_fc"],
+    "gate_proj": ["gate_proj", "gate_up_proj"],
+    "mlp_down": ["down_proj", "fc2", "c_proj"],
+}
 _OF_EXPERTS = {
-    "experts_up": ["0.up_proj", "0.w3", "gate_up_proj"],
+    "experts_up": ["0.up_proj", "0.w3", "gate_up_proj", "up_proj"],
+    "experts_gate_proj": ["0.gate_proj", "0.w1", "gate_up_proj", "gate_proj"],
     "experts_down": ["0.down_proj", "0.w2", "down_proj"],
 }
+_OF_BLOCK_INPUTS = {"input_gate": ["per_layer_input_gate"], "input_out": ["per_layer_projection"]}
+_BITSANDBYTES_EXPERTS = (
+    "This is for Transformers 5, in which bitsandbytes leaves the experts in 16 bits. "
+    "vLLM quantises them in a 4-bit model: for that, give 4 weight bits."
+)
 
 # Whether a matrix, which may go by any of several names, is meant.
 _Matcher = Callable[[list[str]], bool]
@@ -63,49 +81,93 @@ class _Rule(NamedTuple):
 
 def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys | None) -> Transformer:
     """A file in fp32, or that does not say, is served in fp16."""
-    dtypes = [it.get("dtype", "torch_dtype") for it in (text, config)]
-    model = replace(model, dtype="bf16" if "bfloat16" in dtypes else "fp16")
-    sections = [
-        it.section("quantization_config", "compression_config", "quantization") for it in (config, text)
-    ]
-    if beside:
-        sections.insert(0, beside.section("quantization") if beside.get("quantization") else beside)
-    if not (section := next((it for it in sections if it.values), None)):
-        return model
+    dtypes = [str(it.get("dtype", "torch_dtype")).lower().removeprefix("torch.") for it in (text, config)]
+    model = replace(model, dtype="bf16" if {"bfloat16", "bf16"} & set(dtypes) else "fp16")
+    section = config.section(*_SECTIONS)
+    if config.values.get("quantization"):  # MLX's own section overrides the one that it was converted from.
+        section = config.section("quantization")
+    elif beside:
+        section = beside.section("quantization") if beside.get("quantization") else beside
+    elif not section.values:
+        section = text.section(*_SECTIONS)
     try:
-        return _quantised(model, section, text)
+        model = replace(model, kv_dtype=_kv_dtype(config) or _kv_dtype(text))
+        if section.values:
+            with section.checked():
+                return _quantised(model, section, text, _method_of(section, is_beside=section is beside))
+        if narrow := next((it for it in dtypes if re.search(r"int|(float|fp|nf)[48]", it)), None):
+            raise config.error("dtype", f"{narrow!r:.60} does not say which matrices are quantised, or how.")
     except FieldError as error:  # a flag may yet say what to assume
         return replace(model, unknown_precision=f"{model.name}, key {error.field}: {error.problem}")
+    return model
 
 
-def _quantised(model: Transformer, section: Keys, text: Keys) -> Transformer:
-    left_out = [pattern for key in _LEFT_OUT for pattern in section.items(str, key)]
-    rules = [_Rule(None, _matcher(section, left_out)), *_rules(section)]
+def _method_of(section: Keys, is_beside: bool) -> str:
+    """MLX's files name no method, and nor do the older ones of GPTQ and bitsandbytes."""
+    if named := section.get("quant_method"):
+        return str(named).lower()
+    if section.get("load_in_4bit", "load_in_8bit") is not None:
+        return "bitsandbytes"
+    if is_beside or section.get("desc_act", "sym", "zero_point", "quant_algo", "config_groups") is not None:
+        return "gptq"
+    return "mlx"
 
-    def format_of(names: list[str], is_named: bool = False) -> WeightFormat | None:
-        applying = (it for it in rules if (it.targets(names) if it.targets else not is_named))
+
+def _quantised(model: Transformer, section: Keys, text: Keys, method: str) -> Transformer:
+    lists = _LEFT_OUT if section.get(*_LEFT_OUT) else ()
+    left_out = [it for key in lists if key in section.values for it in section.items(str, key)]
+    rules = [_Rule(None, _matcher(section, left_out)), *_rules(section, method)]
+
+    def format_of(names: list[str], by_default: bool = True) -> WeightFormat | None:
+        applying = (it for it in rules if (it.targets(names) if it.targets else by_default))
         return next((it.stored for it in applying), None)
 
+    # bitsandbytes replaces only `nn.Linear`, and Transformers keeps all of a layer's experts in one tensor.
+    skips_experts = method == "bitsandbytes" and any(block.experts for block in model.blocks)
     blocks = []
     for layer, block in enumerate(model.blocks):
         formats = {
-            matrix: format_of([f"{prefix}.{layer}.{it}" for prefix in _BLOCK_PREFIXES for it in modules])
+            matrix: format_of([f"{root}.layers.{layer}.{it}" for root in _ROOTS for it in modules])
             for matrix, modules in _modules(block, text).items()
+            if not (skips_experts and matrix in _OF_EXPERTS)
         }
         blocks.append(replace(block, formats=tuple((name, it) for name, it in formats.items() if it)))
-    head = None if model.tied_embedding else format_of(_HEADS, is_named=not section.flag("lm_head"))
+    # A list of modules to skip replaces Transformers' own, which has the head.
+    has_own_list = method == "bitsandbytes" and section.get("llm_int8_skip_modules") is not None
+    head = format_of(_HEADS, method == "mlx" or has_own_list or section.flag("lm_head"))
+    embedding = format_of([f"{root}.embed_tokens" for root in _ROOTS], method == "mlx")
     if len(rules) > 1 and not (head or any(block.formats for block in blocks)):
         raise section.error("targets", "they name none of the matrices that are modelled.")
-    return replace(model, described=tuple(blocks), head_format=head, kv_dtype=_kv_dtype(section))
+    # Only these two take every linear layer that is not listed. The other tools leave towers alone.
+    has_towers = method in ("bitsandbytes", "compressed-tensors") and not any(
+        map(TOWER_WORDS.search, left_out)
+    )
+    of_towers = format_of(["tower"]) if has_towers else None
+    return replace(
+        model,
+        described=tuple(blocks),
+        head_format=None if model.tied_embedding else head,
+        embedding_format=embedding,
+        towers=tuple(replace(it, stored=of_towers) for it in model.towers),
+        kv_dtype=_kv_dtype(section) or model.kv_dtype,
+        stored_as_in=_BITSANDBYTES_EXPERTS * skips_experts,
+    )
 
 
 def _modules(block: DecoderBlock, text: Keys) -> dict[str, list[str]]:
-    def within(owner: str, modules: dict[str, list[str]]) -> dict[str, list[str]]:
-        return {matrix: [f"{owner}.{it}" for it in names] for matrix, names in modules.items()}
+    def within(modules: dict[str, list[str]], *owners: str) -> dict[str, list[str]]:
+        return {
+            matrix: [f"{owner}.{it}" for owner in owners for it in names] for matrix, names in modules.items()
+        }
 
-    mlp = within(text.defaults.get("SHARED" if block.experts else "MLP", "mlp"), _OF_MLP) if block.mlp else {}
-    experts = within(text.defaults["EXPERTS"], _OF_EXPERTS) if block.experts else {}
-    return _OF_MIXERS[type(block.mixer)] | mlp | experts
+    modules = dict(_OF_MIXERS[type(block.mixer)])
+    if block.mlp:
+        modules |= within(_OF_MLP, text.defaults.get("SHARED" if block.experts else "MLP", "mlp"))
+    if block.experts:
+        owner = text.defaults["EXPERTS"]
+        in_mlx = owner.replace("experts", "switch_mlp"), f"{owner}.switch_glu"
+        modules |= within(_OF_EXPERTS, owner, "mlp.experts", *in_mlx)
+    return modules | (_OF_BLOCK_INPUTS if text.values.get("hidden_size_per_layer_input") else {})
 
 
 def _matcher(section: Keys, patterns: list[str]) -> _Matcher:
@@ -127,10 +189,10 @@ def _matcher(section: Keys, patterns: list[str]) -> _Matcher:
         owners = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
         return bool(runs & plain) or any(it.match(owner) for it in expressions for owner in owners)
 
-    return lambda names: any(map(matches, names))
+    return lambda names: bool(patterns) and any(map(matches, names))
 
 
-def _rules(section: Keys) -> list[_Rule]:
+def _rules(section: Keys, method: str) -> list[_Rule]:
     if section.get("sparsity_config") and section.section("sparsity_config").get("format") != "dense":
         raise section.error("sparsity_config", "sparse weights are not modelled.")
     if (layers := section.section("quantized_layers")).values:
@@ -143,14 +205,14 @@ def _rules(section: Keys) -> list[_Rule]:
     if (groups := section.section("config_groups")).values:
         rules = [_group_rule(groups.section(name)) for name in groups.values]
         return sorted(rules, key=lambda rule: rule.targets is None)
-    if "quant_algo" in section.values or section.get("quant_method") == "compressed-tensors":
+    if "quant_algo" in section.values or method == "compressed-tensors":
         return []  # only its cache is quantised
     if section.get("modules_in_block_to_quantize"):
         raise section.error("modules_in_block_to_quantize", "a list of modules to quantise is not modelled.")
-    return [*_exceptions(section), _Rule(_method(section))]
+    return [*_exceptions(section, method), _Rule(_format(section, method))]
 
 
-def _exceptions(section: Keys) -> list[_Rule]:
+def _exceptions(section: Keys, method: str) -> list[_Rule]:
     """Modules with bits of their own: in GPTQ's `dynamic`, AutoRound's `extra_config`, or MLX's keys."""
     own: dict[str, Keys | None] = {}
     for pattern in (dynamic := section.section("dynamic")).values:
@@ -160,12 +222,15 @@ def _exceptions(section: Keys) -> list[_Rule]:
     extra = section.section("extra_config")
     own |= {name: extra.section(name) for name in extra.values}
     for name, value in section.values.items():
-        if "." in name and value is not True:
+        if ("." in name or (method == "mlx" and name in _HEADS)) and value is not True:
             own[name] = section.section(name) if value else None
     names: dict[WeightFormat | None, list[str]] = {}
     for name, keys in own.items():
-        merged = keys and replace(keys, defaults=section.values)
-        stored = _integers(merged, merged.size("bits")) if merged and merged.size("bits") < 16 else None
+        if method == "mlx":  # Its exceptions inherit nothing.
+            stored = _mlx(keys) if keys else None
+        else:
+            merged = keys and replace(keys, defaults=section.values)
+            stored = _integers(merged) if merged and merged.size("bits") < 16 else None
         names.setdefault(stored, []).append(name)
     return [_Rule(stored, _matcher(section, patterns)) for stored, patterns in names.items()]
 
@@ -176,7 +241,8 @@ def _algorithm(section: Keys) -> WeightFormat:
     return _ALGORITHMS[name]
 
 
-def _integers(section: Keys, bits: int) -> WeightFormat:
+def _integers(section: Keys) -> WeightFormat:
+    bits = section.size("bits", "w_bit", "num_bits")
     if not 2 <= bits <= 8:
         raise section.error("bits", f"weights of {bits} bits are not modelled.")
     if section.get("group_size") == -1 or section.get("strategy") in ("channel", "tensor"):
@@ -185,19 +251,42 @@ def _integers(section: Keys, bits: int) -> WeightFormat:
     return WeightFormat(f"int{bits}" if group == 128 else f"int{bits}/{group}")
 
 
-def _method(section: Keys) -> WeightFormat:
-    """MLX's files give bits, and name no method."""
-    unnamed = "bitsandbytes" if section.get("load_in_4bit") or section.get("load_in_8bit") else "affine"
-    match method := str(section.get("quant_method", "mode") or unnamed).lower():
-        case "awq" | "gptq" | "gptq_marlin" | "auto-round" | "affine":
-            return _integers(section, section.size("bits", "w_bit"))
+def _format(section: Keys, method: str) -> WeightFormat:
+    match method:
+        case "awq" | "gptq" | "gptq_marlin" | "auto-round":
+            return _integers(section)
         case "fp8" | "fbgemm_fp8":
             return _FP8
         case "mxfp4":
             return WeightFormat("mxfp4")
+        case "mlx":
+            return _mlx(section)
+        case "bitsandbytes" if section.flag("load_in_4bit"):
+            # Each 64 weights have an fp32 scale, which double quantisation stores in about one byte.
+            return WeightFormat(
+                "int4" if section.flag("bnb_4bit_use_double_quant") else "int4/32", alias="int4/64"
+            )
+        case "bitsandbytes" if section.flag("load_in_8bit"):
+            return WeightFormat("int8/row")
         case "bitsandbytes":
-            return WeightFormat("int4/64" if section.flag("load_in_4bit") else "int8/row")
+            raise section.error("load_in_4bit", "neither it nor load_in_8bit is true.")
     raise section.error("quant_method", f"the quantisation {method!r:.60} is not modelled.")
+
+
+def _mlx(section: Keys) -> WeightFormat:
+    match mode := str(section.get("mode") or "affine"):
+        case "affine":  # Each group has a 16-bit scale and a 16-bit bias.
+            bits, group = section.size("bits", limit=8), section.size_or(64, "group_size")
+            if bits < 2 or group % 2:
+                raise section.error("bits", f"MLX has no format of {bits} bits in groups of {group}.")
+            return WeightFormat(f"int{bits}/{group // 2}", alias=f"int{bits}/{group}")
+        case "mxfp4":
+            return WeightFormat("mxfp4")
+        case "nvfp4":
+            return WeightFormat("fp4")
+        case "mxfp8":  # Each 32 weights have a scale of one byte.
+            return WeightFormat("int8/64", alias="mxfp8")
+    raise section.error("mode", f"the quantisation {mode!r:.60} is not modelled.")
 
 
 def _group_rule(group: Keys) -> _Rule:
@@ -210,7 +299,7 @@ def _group_rule(group: Keys) -> _Rule:
     named = None if not targets or "Linear" in targets else _matcher(group, targets)
     bits = weights.size("num_bits")
     if weights.get("type") != "float":
-        return _Rule(_integers(weights, bits), named)
+        return _Rule(_integers(weights), named)
     if bits not in (4, 8):
         raise weights.error("num_bits", f"floats of {bits} bits are not modelled.")
     if bits == 4 and weights.get("group_size") == 32:
@@ -219,10 +308,12 @@ def _group_rule(group: Keys) -> _Rule:
 
 
 def _kv_dtype(section: Keys) -> str | None:
-    key = "kv_cache_quant_algo" if section.get("kv_cache_quant_algo") else "kv_cache_scheme"
-    if not (scheme := section.get(key)) or str(scheme).lower() == "none":
+    keys = ("kv_cache_quant_algo", "kv_cache_scheme", "kv_cache_dtype")
+    if not (scheme := section.get(*keys)) or re.fullmatch(r"none|auto|.*16", str(scheme).lower()):
         return None
-    name = f"FP{scheme.get('num_bits')}" if isinstance(scheme, dict) else str(scheme).upper()
+    name = (
+        f"FP{scheme.get('num_bits')}" if isinstance(scheme, dict) else str(scheme).upper().partition("_E")[0]
+    )
     if name not in (known := {"FP8": "fp8", "INT8": "fp8", "FP4": "fp4", "NVFP4": "fp4"}):
-        raise section.error(key, f"a KV cache in {name!r:.60} is not modelled.")
+        raise section.error(next(filter(section.get, keys)), f"a KV cache in {name!r:.60} is not modelled.")
     return known[name]

@@ -1,13 +1,7 @@
 """A model's features, from the keys of its file. `model_types.yaml` has what each type leaves unsaid."""
 
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
-from typing import Any
 
-import yaml
-
-from memorywall.errors import suggest
 from memorywall.records.foreign.model_config.blocks import EXPERT_COUNTS, blocks_of, head_sizes
 from memorywall.records.foreign.model_config.keys import Keys
 from memorywall.workloads.models.features import HeadAttention
@@ -15,78 +9,16 @@ from memorywall.workloads.models.transformer import Transformer
 
 MAX_LAYERS = 512
 MAX_HEADS = 2**12
-
-_TYPE_OF_CLASS = {
-    "GPT2LMHeadModel": "gpt2",
-    "GPT2Model": "gpt2",
-    "LlamaForCausalLM": "llama",
-    "LLaMAForCausalLM": "llama",
-    "LlamaModel": "llama",
-}
-_TEXT_SECTIONS = ("thinker_config", "text_config", "llm_config", "language_config")
-# A key that is set shows a feature, whatever the type.
-_NOT_MODELLED = {
-    "add_cross_attention": "cross-attention",
-    "cross_attention_layers": "cross-attention",
-    "is_encoder_decoder": "an encoder",
-    "index_topk": "sparse attention",
-    "sparse_attention_config": "sparse attention",
-    "blocksparse_block_size": "sparse attention",
-    "dual_chunk_attention_config": "dual chunk attention",
-    "block_configs": "a list of irregular blocks",
-    "hybrid_override_pattern": "a Mamba layer",
-    "altup_num_inputs": "AltUp",
-}
+_MAIN_SIZES = ("num_hidden_layers", "hidden_size", "num_attention_heads", "vocab_size")
 
 
-@cache
-def model_types() -> dict[str, dict[str, Any]]:
-    types: dict[str, dict[str, Any]] = {}
-    text = Path(__file__).with_name("model_types.yaml").read_text(encoding="utf-8")
-    for name, own in yaml.safe_load(text).items():
-        types[name] = types.get(own.get("like"), {}) | own
-    return types
-
-
-def text_part(config: Keys) -> Keys:
-    """The language model of a file that may also describe sight or hearing, with its type's defaults."""
-    text = config
-    for name in _TEXT_SECTIONS:
-        if text.get(name) is not None:
-            text = text.section(name)
-    inherited = {key: config.values[key] for key in ("tie_word_embeddings",) if key in config.values}
-    for key, feature in _NOT_MODELLED.items():
-        if text.get(key):
-            named = text.get("model_type") or config.get("model_type")
-            raise text.error(key, f"this {named!s:.60} has {feature}, which is not modelled.")
-    if text.get("use_bidirectional_attention") in (True, "all"):
-        raise text.error("use_bidirectional_attention", "attention that is not causal is not modelled.")
-    if text.get("use_mla") is False:
-        raise text.error("use_mla", "a DeepSeek without latent attention is not modelled.")
-    name = _type_of(text if text.get("model_type") else config)
-    return replace(text, defaults=model_types()[name] | inherited | {"TYPE": name})
-
-
-def _type_of(config: Keys) -> str:
-    key, named = "model_type", config.get("model_type")
-    if named is None and isinstance(classes := config.get("architectures"), list) and classes:
-        key, named = "architectures", _TYPE_OF_CLASS.get(str(classes[0]), classes[0])
-    if named is None:
-        raise config.error(key, 'the key is missing. Add it, as "llama" or "qwen3".')
-    if (name := str(named).removesuffix("_text")) not in model_types():
-        raise config.error(
-            key, f"the architecture {named!r:.60} is not modelled. {suggest(name[:60], model_types())}"
-        )
-    return name
-
-
-def shape_of(name: str, config: Keys, is_part: bool) -> Transformer:
+def shape_of(name: str, config: Keys) -> Transformer:
     family = config.defaults["TYPE"]
     if family == "gpt2":
         return _gpt2(name, config)
-    for key in EXPERT_COUNTS:
-        if config.get(key) not in (None, 0, 1) and "EXPERTS" not in config.defaults:
-            raise config.error(key, f"a {family} with experts is not modelled.")
+    if "EXPERTS" not in config.defaults and config.get(*EXPERT_COUNTS) not in (None, 0, 1):
+        key = next(it for it in EXPERT_COUNTS if config.get(it))
+        raise config.error(key, f"a {family} with experts is not modelled.")
     layers = config.size("num_hidden_layers", limit=MAX_LAYERS)
     heads = config.size("num_attention_heads", limit=MAX_HEADS)
     kv_heads, head_width = head_sizes(config)
@@ -103,8 +35,9 @@ def shape_of(name: str, config: Keys, is_part: bool) -> Transformer:
         attention_bias=bias,
         mlp_bias=config.flag("mlp_bias"),
         head_bias=config.flag("lm_head_bias"),
+        final_norm_bias=config.defaults.get("NORM_BIAS", False),
         block_inputs=(config.size("vocab_size_per_layer_input"), input_width) if input_width else None,
-        remarks=_remarks(config, is_part),
+        remarks=_remarks(config),
     )
     return model if model.blocks == blocks else replace(model, described=blocks)
 
@@ -124,11 +57,12 @@ def _longest_context(config: Keys) -> int:
     return max(stated, int(original * factor)) if 1 <= factor <= 1024 else stated
 
 
-def _remarks(config: Keys, is_part: bool) -> tuple[str, ...]:
+def _remarks(config: Keys) -> tuple[str, ...]:
+    missing = ", ".join(f"{it} {config.get(it)}" for it in _MAIN_SIZES if config.lacks(it))
     remarks = {
-        "Only the text model is counted.": is_part or config.get("vision_config", "embd_layer"),
-        "Its layers that predict further tokens are not counted, or run.": config.get(
-            "num_nextn_predict_layers", "mtp_num_hidden_layers"
+        f"These sizes are Hugging Face's defaults, since the file has none: {missing}.": missing,
+        "Its layers that predict further tokens are not counted, or run.": any(
+            map(config.values.get, ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"))
         ),
     }
     return tuple(remark for remark, applies in remarks.items() if applies)
