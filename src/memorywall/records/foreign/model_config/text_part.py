@@ -47,7 +47,9 @@ def text_part(config: Keys) -> Keys:
         if text.values.get(key):
             named = text.get("model_type") or config.get("model_type")
             raise text.error(key, f"this {named!s:.60} has {feature}, which is not modelled.")
-    if text.values.get("use_bidirectional_attention") in (True, "all"):
+    # PaliGemma sets this key for its prompt alone, and generates as the others do.
+    is_causal = text.values.get("use_bidirectional_attention") not in (True, "all")
+    if not is_causal and config.get("model_type") != "paligemma":
         raise text.error("use_bidirectional_attention", "attention that is not causal is not modelled.")
     if text.values.get("use_mla") is False:
         raise text.error("use_mla", "a DeepSeek without latent attention is not modelled.")
