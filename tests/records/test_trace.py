@@ -117,6 +117,7 @@ def test_the_peak_is_given_where_it_was_traced(traced):
         ([kernel(0, 1)], "without operators"),
         ([operator("aten::view", 0, 9, wide(8))], "no operator that would launch"),
         ([operator("aten::neg", 0, 9, wide(-8))], "bad shape"),
+        ([operator(None, 0, 9, wide(8))], "lacks its name"),
     ],
 )
 def test_a_trace_that_cannot_be_used_gets_the_mend(traced, events, message):

@@ -101,7 +101,7 @@ class Events:
     def take(self, entry: dict[str, Any]) -> dict[str, Any] | None:
         if "ph" not in entry:
             if "name" in entry and ("id" in entry or "totalGlobalMem" in entry):
-                self.device = self.device or str(entry["name"])
+                self.device = self.device or str(entry["name"] or "")
             return entry
         try:
             self._take(str(entry.get("cat")).lower(), entry["name"], entry.get("args", {}), entry)
@@ -110,10 +110,12 @@ class Events:
         return None
 
     def _take(self, category: str, name: str, details: dict[str, Any], entry: dict[str, Any]) -> None:
-        if category in _GPU_EVENTS:
+        if not isinstance(name, str):
+            self.is_damaged = True
+        elif category in _GPU_EVENTS:
             duration, size = float(entry["dur"]), int(details.get("bytes", 0))
             ids = details.get("External id"), details.get("correlation")
-            self.is_damaged |= not (0 <= duration < math.inf and size >= 0 and isinstance(name, str))
+            self.is_damaged |= not (0 <= duration < math.inf and size >= 0)
             self.is_damaged |= not all(isinstance(it, Hashable) for it in ids)
             name = self._names.setdefault(name, name)
             self._on_gpu.append(GpuEvent(name, float(entry.get("ts", 0)), duration, *ids, size))
