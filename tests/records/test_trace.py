@@ -102,6 +102,14 @@ def test_only_a_products_kernel_says_that_tf32_is_allowed(traced, launcher, dtyp
     )
 
 
+@pytest.mark.parametrize(("end", "unknown"), [(30, []), (9000, ["rare_solver"])])
+def test_in_a_cpus_trace_an_operator_with_time_of_its_own_is_more_than_those_within_it(traced, end, unknown):
+    program = traced(
+        operator("aten::rare_solver", 0, end, wide(64, 64)), operator("aten::neg", 10, 19, wide(64))
+    )
+    assert [it.name for it in predict(program, "h100-sxm").unknown_work] == unknown
+
+
 def test_the_peak_is_given_where_it_was_traced(traced):
     events = [
         {"ph": "i", "name": "[memory]", "args": {"Device Type": kind, "Total Allocated": size}}

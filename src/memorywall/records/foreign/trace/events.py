@@ -72,6 +72,10 @@ class TraceEvent:
     delegates: bool = False  # whether it started a transfer, or work with a label
     children: list["TraceEvent"] = field(default_factory=list)
 
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
     def walk(self) -> list["TraceEvent"]:
         events = [self]
         for event in events:

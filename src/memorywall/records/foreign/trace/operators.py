@@ -1,6 +1,6 @@
 """Picks from a trace's nested events the operators that launch kernels, and fills in what the trace hides."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from memorywall.workloads.aten.recording import Operator, View, views_in, with_v
 from memorywall.workloads.aten.rules import rule_for
 
 _ACCUMULATION = "torch::autograd::AccumulateGrad"
+_DISPATCH_MICROSECONDS = 200  # at the most
+_NOTED_CPU_SHARE = 0.05
 
 
 class Traced(NamedTuple):
@@ -155,6 +157,21 @@ def _does_work(event: TraceEvent) -> bool:
     has_array = any(it.shape and it.elements for it in views_in(event.arguments))
     is_free = name in NAMES.without_kernel or (only_passes_on and not name.startswith("index"))
     return is_operator and has_array and not is_free
+
+
+def computing_on_the_cpu(uncosted: Sequence[TraceEvent], roots: Sequence[TraceEvent]) -> list[str]:
+    """The names of those with much time of their own. An operator that only calls others has next to none."""
+    microseconds = defaultdict[str, float](float)
+    for event in uncosted:
+        name, own = (
+            event.name.removeprefix("aten::"),
+            event.duration - sum(it.duration for it in event.children),
+        )
+        is_operator = event.name.startswith("aten::") and name not in NAMES.without_kernel
+        if is_operator and own > _DISPATCH_MICROSECONDS and not rule_for(name, has_results=True):
+            microseconds[name] += own
+    least = _NOTED_CPU_SHARE * sum(it.duration for it in roots)
+    return [name for name, own in microseconds.items() if own > least]
 
 
 def has_lost_its_shapes(operator: Operator) -> bool:

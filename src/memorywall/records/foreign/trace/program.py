@@ -12,7 +12,12 @@ from typing import NamedTuple
 
 from memorywall.errors import InputError, note
 from memorywall.records.foreign.trace.events import MODULE_PREFIX, NCCL, TRANSFERS, Events, TraceEvent
-from memorywall.records.foreign.trace.operators import OperatorFinder, Traced, has_lost_its_shapes
+from memorywall.records.foreign.trace.operators import (
+    OperatorFinder,
+    Traced,
+    computing_on_the_cpu,
+    has_lost_its_shapes,
+)
 from memorywall.records.program_file import TorchProgram
 from memorywall.workloads.aten.lowering import OperatorCall, lowered
 from memorywall.workloads.aten.recording import Operator, Recording, Storage, View, views_in, with_views
@@ -27,7 +32,7 @@ MAX_DISTINCT_OPERATORS = 50_000
 _WITH_SHAPES = "Record it again with `torch.profiler.profile(activities=[CPU, CUDA], record_shapes=True)`."
 _NOTED_SHARE = 0.01  # every trace has a few kernels outside its operators, such as those that fill a number
 _OUTSIDE = "kernels outside operators"
-_FOREIGN_OPERATOR = re.compile(r"(?!(aten|autograd|torch|profiler)::)\w+::")
+_FOREIGN_OPERATOR = re.compile(r"(?!(autograd|torch|profiler)::)\w+::")
 _FAST_DRAM = 4e12  # in bytes a second
 
 
@@ -167,12 +172,14 @@ def _left_out(
         named[f"{traced.operator.name} over long lists"] += traced.measured_seconds
     counted = {inner for it in (*costed, *(it.event for it in lost)) for inner in it.walk()}
     others[_OUTSIDE] = 1e-6 * events.loose_microseconds
-    for event in (it for root in roots for it in root.walk() if it not in counted):
+    uncosted = [it for root in roots for it in root.walk() if it not in counted]
+    for event in uncosted:
+        name = event.name.removeprefix("aten::") if event.arguments else _OUTSIDE
         # Another library's operator is named however short it is, and if nothing shows what it launched.
-        if event.arguments and _FOREIGN_OPERATOR.match(event.name) and (event.on_gpu or not measured):
-            named[event.name] += 1e-6 * event.on_gpu
-        else:
-            others[event.name.removeprefix("aten::") if event.arguments else _OUTSIDE] += 1e-6 * event.on_gpu
+        is_foreign = _FOREIGN_OPERATOR.match(name) and (event.on_gpu or not measured)
+        (named if is_foreign else others)[name] += 1e-6 * event.on_gpu
+    if not measured:
+        named |= dict.fromkeys(computing_on_the_cpu(uncosted, roots), 0.0)
     if measured and sum(others.values()) > _NOTED_SHARE * measured:
         named |= {name: seconds for name, seconds in others.items() if seconds}
     return tuple(
