@@ -2,9 +2,18 @@
 
 import json
 import os
-import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
+
+
+def kill_tree(top):
+    """Windows has no process groups to kill. The caller may be in the tree, and so goes last."""
+    for process in sorted([top, *top.children(recursive=True)], key=lambda it: it.pid == os.getpid()):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def run_job(job, settings, output, inputs):
@@ -18,7 +27,9 @@ def run_job(job, settings, output, inputs):
     file.parent.mkdir(parents=True, exist_ok=True)
     if job == faulty_job and fault.startswith("is killed"):
         file.write_text("half")
-        os.killpg(0, signal.SIGKILL) if fault == "is killed with the build" else os.kill(os.getpid(), 9)
+        this_job = psutil.Process()
+        build = next(it for it in this_job.parents() if it.ppid() == int(os.environ["TEST_PID"]))
+        kill_tree(build if fault == "is killed with the build" else this_job)
     file.write_text(text)
     if job == "run_study":
         output.with_suffix(".ipynb").write_text(text)

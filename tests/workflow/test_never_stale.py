@@ -80,11 +80,9 @@ def write(top, knobs, dated=None):
 
 
 def build(top, target, fault=""):
-    environment = os.environ | {"PYTHONPATH": str(top / "src"), "FAULT": fault}
+    environment = os.environ | {"PYTHONPATH": str(top / "src"), "FAULT": fault, "TEST_PID": str(os.getpid())}
     command = [sys.executable, "-m", "snakemake", target]
-    return subprocess.run(
-        command, cwd=top, env=environment, capture_output=True, text=True, start_new_session=True
-    )
+    return subprocess.run(command, cwd=top, env=environment, capture_output=True, text=True)
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import textwrap
@@ -13,11 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 import yaml
 
 import memorywall
 from memorywall.compendium.dataset import load, open_dataset, read_table
+
+from .stand_in_jobs import kill_tree
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "book/manual/studies.md").read_text(encoding="utf-8")
@@ -116,17 +118,15 @@ def lay_out(top):
 
 @contextmanager
 def started(top, *arguments):
-    """A build in a process group of its own, which is killed whole at the end, as a batch system would."""
+    """A build that is killed with all its jobs at the end, as a batch system would."""
     environment = {**os.environ, "PYTHONPATH": str(top / "src")}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(
-        [*SNAKEMAKE, *arguments], cwd=top, env=environment, start_new_session=True, **pipes
-    ) as process:
+    with subprocess.Popen([*SNAKEMAKE, *arguments], cwd=top, env=environment, **pipes) as process:
         try:
             yield process
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
+                kill_tree(psutil.Process(process.pid))
 
 
 def snakemake(top, *arguments, status=0):
