@@ -32,6 +32,7 @@ def cases(table, column, cell, headings):
         *cases(STEP, "weight_bits", "int4", "weight_dtype, weights, quantization, quant, w_dtype, precision"),
         *cases(STEP, "weight_bits", "4", "bits, wbits, weightBits, bits per weight, weight_bit, quant_bits"),
         *cases(STEP, "weight_bits", "true", "load_in_4bit, quantised"),
+        *cases(STEP, "weight_bits", "HQQ", "quant_method"),
         *cases(STEP, "kv_dtype", "fp8", "kv_cache_dtype, cache_dtype, kv, KV precision, kvdtype, kv_quant"),
         *cases(STEP, "kv_dtype", "8", "kv_bits, kv_cache_bits"),
         *cases(STEP, "calls", "100", "count, requests, steps"),

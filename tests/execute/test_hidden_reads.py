@@ -69,6 +69,16 @@ def test_the_check_changes_no_result_of_a_sound_program(program, dtype):
     assert outputs["calls"] == 1
 
 
+def test_a_device_that_is_examined_only_in_a_profile_is_checked_without_one(monkeypatch):
+    program = TaskProgram("numpy")
+    monkeypatch.setattr(program._backend, "is_host", False)
+    for name in ("x", "total"):
+        program.add_input(name, np.ones(4), output=True)
+    program.add_task("step", accumulate, reads=["x"], writes=["total"])
+    with pytest.raises(InputError, match="needs the earlier value of 'total'"):
+        program.run()
+
+
 def test_a_task_that_draws_a_random_bit_is_not_blamed():
     chance = np.random.default_rng(0)
     for _ in range(50):

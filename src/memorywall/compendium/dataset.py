@@ -83,7 +83,7 @@ def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
 
 def _without_borrowed_rows(jobs: list[dict[str, xr.Dataset]]) -> list[dict[str, xr.Dataset]]:
     """A job may tabulate other devices too. Where one of those has a job, only that job's rows are kept."""
-    labels = [job["/"]["device"].values.tolist() if "device" in job["/"].dims else [] for job in jobs]
+    labels = [list(job["/"]["device"].values) if "device" in job["/"].dims else [] for job in jobs]
     column = f"{COLUMN_PREFIX}device"
     for job, own in zip(jobs, labels, strict=True):
         others = [label for each in labels for label in each if label not in own]

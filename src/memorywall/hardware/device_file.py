@@ -43,7 +43,7 @@ def device_yaml(device: Device) -> str:
 
 def with_calibration(text: str, calibration: Calibration) -> str:
     """A device file with this calibration in place of any other. Its figures and comments stay as written."""
-    root = yaml.compose(text, Loader=yaml.SafeLoader)
+    root: Any = yaml.compose(text, Loader=yaml.SafeLoader)
     indent = " " * root.value[0][0].start_mark.column
     if root.flow_style:
         new, separator = json.dumps(_as_key(calibration))[1:-1], ", "

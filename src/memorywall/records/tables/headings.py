@@ -83,7 +83,7 @@ STEP_ALIASES = (
         "weight_bits",
         r"(?!kv|cache|act)((.* )?([nqw]?bits|bit ?width|bpw|quant(i[sz]\w+)?|[48] ?bit|int[48])( .*)?"
         r"|(w|weights?) (bit|precision|d?type))",
-        rf"{_BITS}|{_NARROW}|{_YES}",
+        rf"{_BITS}|{_NARROW}|{_YES}|(?!(no|none|null|off|false|n/?a|auto|{_FLOAT})$)[a-z].*",
     ),
 )
 
