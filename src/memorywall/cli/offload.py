@@ -17,7 +17,7 @@ class BlasOp(StrEnum):
     gemv = "gemv"
 
 
-class Transfer(StrEnum):
+class TransferMode(StrEnum):
     once = "once"
     always = "always"
     resident = "resident"
@@ -49,8 +49,8 @@ def offload(
         str | None, typer.Option(help="square, a pattern such as 16d,d,d, or GPU-BLOB's name.")
     ] = None,
     transfer: Annotated[
-        Transfer, typer.Option(case_sensitive=False, help="When operands move.")
-    ] = Transfer.once,
+        TransferMode, typer.Option(case_sensitive=False, help="When operands move.")
+    ] = TransferMode.once,
     memory: Annotated[
         HostMemory, typer.Option(case_sensitive=False, help="The host's buffers.")
     ] = HostMemory.pinned,
@@ -119,7 +119,7 @@ def _threshold_lines(answer: dict[str, Any]) -> dict[str, str]:
 
 def _verdict_lines(answer: dict[str, Any]) -> dict[str, str]:
     if not answer["fits"]:
-        return {"Verdict": "CPU: the GPU's memory cannot hold the operands", "HostMemory": _memory(answer)}
+        return {"Verdict": "CPU: the GPU's memory cannot hold the operands", "Memory": _memory(answer)}
     gain, calls = max(answer["speed_up"], 1 / answer["speed_up"]), answer["pays_after"]
     close = ", which is too close to call" * (gain < 1.25)
     cpu, gpu, once = (quantity(answer[f"{part}_seconds"], "time") for part in ("cpu", "gpu", "transfer"))
@@ -128,7 +128,7 @@ def _verdict_lines(answer: dict[str, Any]) -> dict[str, str]:
         "Times": f"CPU {cpu}; GPU {gpu}"
         + f", of which {once} is paid once" * bool(answer["transfer_seconds"]),
         "Pays": f"from {counted(calls, 'call')}" if calls else "never: each call alone is slower on the GPU",
-        **({"HostMemory": _memory(answer)} if answer["memory_is_estimate"] else {}),
+        **({"Memory": _memory(answer)} if answer["memory_is_estimate"] else {}),
     }
 
 
