@@ -15,6 +15,7 @@ ELEMENT_BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "bf16": 2, "fp16": 2}
 NARROW_BYTES = {"fp8": 1, "fp4": 0.5}
 PRECISION_BYTES: dict[str, float] = {**ELEMENT_BYTES, **NARROW_BYTES}
 SECTOR_BYTES = 32  # what L2 moves at a time
+DRAM_BURST_BYTES = 64  # the least that L2 fetches from DRAM
 
 _DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}

@@ -33,7 +33,7 @@ class KernelFamily:
 
     name: str
     summary: str
-    kind: Literal["product", "attention", "rows", "tiles"] = "product"
+    kind: Literal["product", "attention", "rows", "tiles", "routine"] = "product"
     borrows: str = ""  # the family whose constants stand in, where a fit has none for this one
     resembles: str = ""  # the family whose constants it has, but for those that it has earned
     fitted_later: bool = False  # to times alone, once the other families are fitted

@@ -23,7 +23,7 @@ def _every(family: KernelFamily) -> bool:
 
 
 def _tiled(family: KernelFamily) -> bool:
-    return family.kind != "rows"
+    return family.kind not in ("rows", "routine")
 
 
 def _products(family: KernelFamily) -> bool:

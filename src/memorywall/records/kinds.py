@@ -49,7 +49,7 @@ TEXT_COLUMNS = (
     *("family", "op", "dtype", "layout", "model", "phase", "pattern", "mode", "memory", "direction"),
     *("kernel", "grid", "block", "cluster", "other_kernels", "attention_kernel"),
     *("library", "transfer", "workload", "task", "capped", "method"),
-    *("operator", "call", "program", "use", "operators", "operator_seconds"),
+    *("operator", "call", "program", "use", "operators", "operator_seconds", "expression", "sizes"),
 )
 
 
@@ -102,6 +102,15 @@ KINDS = {
     "fused_counters": Kind(STEP_COLUMNS, ("profiled_seconds", *COUNTER_METRICS)),
     # One of PyTorch's operators. `call` is JSON: its arguments and its results, as in a saved program.
     "aten_times": Kind(("operator", "dtype", "call"), ("seconds", *LAUNCH_COLUMNS)),
+    # One pass of a call in expressions.yaml. `seconds` is the sum of its kernels, copies and memsets in a
+    # trace, and `peak_bytes` what it allocates. The lists are of its four longest kernels.
+    "expression_times": Kind(
+        ("family", "expression", "dtype", "sizes", "phase"),
+        (
+            *("seconds", "elapsed_seconds", "peak_bytes", "launches"),
+            *("kernel_launches", "kernel_seconds", "kernels", "operators"),
+        ),
+    ),
     # One step in eager PyTorch. `seconds` is the sum of its kernels, copies and memsets in a trace.
     # `use` is fitted if the `aten` suite draws on it, lesson if it is a chapter's example, or else unseen.
     "program_times": Kind(("program", "use"), ("seconds", "peak_bytes", "operators", "operator_seconds")),

@@ -1,13 +1,14 @@
 """The kernel, the step or the operator that each row of a record measured."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memorywall.records.foreign.model_config import load_model
 from memorywall.records.kinds import STEP_COLUMNS
 from memorywall.records.program_file import TorchProgram, as_json, from_json
 from memorywall.workloads.aten.recording import (
+    IndexStatistics,
     Operator,
     Recording,
     Storage,
@@ -52,13 +53,29 @@ def operator_of(case: Mapping[str, Any]) -> Operator:
     return Operator(case["operator"], *from_json(json.loads(case["call"])))
 
 
+def _program_of(operators: Sequence[Operator]) -> TorchProgram:
+    """With all their arrays in memory throughout."""
+    sizes = extents(views_in(tuple((it.arguments, it.results) for it in operators)))
+    storages = tuple(
+        Storage(f"array {place}", "inputs", sizes.get(place, 0), 0, len(operators))
+        for place in range(max(sizes) + 1)
+    )
+    return TorchProgram.recorded(Recording(tuple(operators), storages))
+
+
 def operators_of(rows: "pd.DataFrame") -> list[TorchProgram]:
     """Each as a program of its own."""
-    programs = []
-    for operator in map(operator_of, rows.to_dict("records")):
-        sizes = extents(views_in((operator.arguments, operator.results)))
-        storages = tuple(
-            Storage(f"array {place}", "inputs", sizes[place], 0, 1) for place in range(len(sizes))
+    return [_program_of([operator_of(row)]) for row in rows.to_dict("records")]
+
+
+def expressions_of(rows: "pd.DataFrame") -> list[TorchProgram]:
+    """The operators that each expression ran on the GPU."""
+    return [
+        _program_of(
+            [
+                Operator(*call, indices=indices and IndexStatistics(*indices))
+                for *call, indices in from_json(json.loads(operators))
+            ]
         )
-        programs.append(TorchProgram.recorded(Recording((operator,), storages)))
-    return programs
+        for operators in rows["operators"]
+    ]

@@ -39,3 +39,8 @@ def held_out_operators(rows: pd.DataFrame) -> pd.Series:
     """A quarter, by the shape of the first tensor, so that a call is unseen forward and backward."""
     shapes = rows["call"].astype(str).str.extract(r'"shape":\[(.*?)\]')[0]
     return shapes.map(lambda shape: _is_held_out_shape((shape,))).astype(bool)
+
+
+def held_out_expressions(rows: pd.DataFrame) -> pd.Series:
+    """A quarter, by their sizes, so that a call is unseen in every precision, forward and backward."""
+    return rows["sizes"].map(lambda sizes: _is_held_out_shape((sizes,))).astype(bool)

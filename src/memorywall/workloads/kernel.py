@@ -84,6 +84,8 @@ class Kernel:
     def __post_init__(self) -> None:
         op = op_named(self.op)
         dtype = precision_field(self.dtype, narrow=op.takes_narrow)
+        if op.precisions and dtype not in op.precisions:
+            raise FieldError("dtype", f"{op.name} has no {dtype}. Use {' or '.join(op.precisions)}.")
         self._set(op=op.name, dtype=dtype, layout=_layout_of(op, self.layout, dtype))
         for field in ("m", "n", "k", "batch", "group", "gpus"):
             size = whole_size(field, getattr(self, field))

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from memorywall.units import PRECISION_BYTES
 
 # `transposed` is stored with the formula's rows and columns swapped. `strided` has gaps between its elements.
-Layout = Literal["plain", "transposed", "strided"]
+# `scattered` is the part of a table that indices select.
+Layout = Literal["plain", "transposed", "strided", "scattered"]
 
 # Precisions that are only stored, and are widened for arithmetic. An integer carries a 16-bit scale for each
 # group of a row's elements: of 128, or of as many as follow a slash, as in int4/32 or int8/row.

@@ -13,30 +13,36 @@ from memorywall.calibrate.fit.samples import RecordedCard
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.hardware.constants import FamilyTiming, bounds_of
 from memorywall.hardware.fit import Fit
-from memorywall.records.recorded_work import kernels_of, operators_of
+from memorywall.records.recorded_work import expressions_of, kernels_of, operators_of
 from memorywall.records.store import read_records
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.prediction import predict_on
-from memorywall.validate.holdout import held_out_kernels, held_out_operators
+from memorywall.validate.holdout import held_out_expressions, held_out_kernels, held_out_operators
 from memorywall.workloads.ops.op import UNMEASURED
 from memorywall.workloads.program import Program
 from memorywall.workloads.shapes import FUSED_OPS
 
 # Below this time a call counts for less, as it does in a program.
 _FULL_WEIGHT_SECONDS = 10e-6
-_FREE = {
-    name: bounds_of(FamilyTiming)[name]
-    for name in (
-        *("start_cycles", "block_cycles", "step_cycles", "store_cycles", "efficiency", "feed_bytes"),
-        *("cold_stretch", "crowded_stretch", "block_overlap", "l2_efficiency", "dram_efficiency"),
-    )
-}
+_FREE_IN_KERNELS = (
+    *("start_cycles", "block_cycles", "step_cycles", "store_cycles", "efficiency", "feed_bytes"),
+    *("cold_stretch", "crowded_stretch", "block_overlap", "l2_efficiency", "dram_efficiency"),
+)
+_FREE_IN_ROUTINES = (
+    *("start_cycles", "step_cycles", "efficiency", "load_cycles", "feed_bytes", "step_overlap"),
+    *("cold_stretch", "l2_efficiency", "dram_efficiency"),
+)
 # A limit that does not bind has no slope. So a search starts from several guesses of what is slow.
 _GUESSES: tuple[dict[str, float], ...] = (
     {},
     {"step_cycles": 2000},
     {"efficiency": 0.3},
     {"block_cycles": 5000},
+)
+_ROUTINE_GUESSES: tuple[dict[str, float], ...] = tuple(
+    {"step_cycles": step, "load_cycles": load, "efficiency": 0.3, "step_overlap": 1.1, "feed_bytes": 256}
+    for step in (500, 10_000)
+    for load in (0.005, 0.1)
 )
 _ROUNDS = 3
 
@@ -53,8 +59,10 @@ def timed_calls(folder: Path) -> list[TimedCall]:
     rows, operators = read_records(folder, "kernel_times"), read_records(folder, "aten_times")
     rows = rows[~held_out_kernels(rows) & rows["op"].isin(FUSED_OPS)]
     operators = operators[~held_out_operators(operators)]
-    programs = [*map(Program.of, kernels_of(rows)), *operators_of(operators)]
-    calls = map(TimedCall, programs, [*rows["seconds"], *operators["seconds"]])
+    expressions = read_records(folder, "expression_times")
+    expressions = expressions[~held_out_expressions(expressions)]
+    programs = [*map(Program.of, kernels_of(rows)), *operators_of(operators), *expressions_of(expressions)]
+    calls = map(TimedCall, programs, [*rows["seconds"], *operators["seconds"], *expressions["seconds"]])
     return [call for call in calls if call.program.error_class != UNMEASURED]
 
 
@@ -82,8 +90,12 @@ def _fit_family(fit: Fit, family: KernelFamily, parts: Sequence["_Part"]) -> Fit
     def cost(trial: Fit) -> float:
         return np.abs(errors(trial)).sum() + WORTH * len(trial.families[family.name])
 
-    search = ConstantSearch(errors, [family] * len(errors(fit)), {}, _FREE, moves_usual=False)
-    return min(map(fitted_from, (fit.families[family.name], *_GUESSES)), key=cost)
+    names, guesses = (
+        (_FREE_IN_ROUTINES, _ROUTINE_GUESSES) if family.kind == "routine" else (_FREE_IN_KERNELS, _GUESSES)
+    )
+    free = {name: bounds_of(FamilyTiming)[name] for name in names}
+    search = ConstantSearch(errors, [family] * len(errors(fit)), {}, free, moves_usual=False)
+    return min(map(fitted_from, (fit.families[family.name], *guesses)), key=cost)
 
 
 class _Calls:

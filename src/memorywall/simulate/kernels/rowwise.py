@@ -1,7 +1,7 @@
 """The work of kernels that go once through rows: element-wise ones, reductions and look-ups."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from memorywall.simulate.kernels.timing import Work
 from memorywall.simulate.machines.machine import Machine
@@ -10,6 +10,7 @@ from memorywall.units import SECTOR_BYTES
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
 from memorywall.workloads.ops.elementwise import Elementwise
+from memorywall.workloads.ops.library import LibraryKernel, Scattered
 from memorywall.workloads.ops.op import RowSweep
 from memorywall.workloads.ops.reduction import Reduction
 
@@ -17,6 +18,7 @@ _BLOCK_THREADS = 128
 _LEAST_THREADS = 64  # an SM has no slots for more blocks than it holds of these
 # Roughly, for each element: to find its address in a strided array, and to move it.
 _INDEX_INSTRUCTIONS, _MOVE_INSTRUCTIONS = 48, 2
+_L1_FOR_TABLES = 0.5  # the indices stream through the rest
 
 
 class _RowBlocks(NamedTuple):
@@ -96,6 +98,8 @@ def sweep_work(kernel: Kernel, sweep: RowSweep, machine: Machine) -> tuple[Work,
     read = Use(family.passes, 1 + past_l1, from_dram, from_dram)
 
     def use(operand: Operand) -> Use:
+        if operand.layout == "scattered":
+            return _scattered_use(operand, cast(LibraryKernel, kernel).scattered, machine)
         if not operand.read:
             return WRITTEN_ONCE
         # A thread that walks down a column gets a whole sector for each element.
@@ -106,6 +110,18 @@ def sweep_work(kernel: Kernel, sweep: RowSweep, machine: Machine) -> tuple[Work,
 
     step_bytes = step_elements * input_bytes / elements / max(sweep.depth, 1)
     return work._replace(step_bytes=step_bytes), [use(it) for it in operands]
+
+
+def _scattered_use(table: Operand, access: Scattered, machine: Machine) -> Use:
+    """A cache that holds a share of the region serves that share of the look-ups. L1 serves only reads."""
+    device = machine.device
+    in_l1 = 0 if table.written else min(_L1_FOR_TABLES * device.l1.capacity / access.region_bytes, 1)
+    in_l2 = min(device.l2.capacity / device.l2.partitions / access.region_bytes, 1)
+    requested = max(access.requested_bytes / table.bytes, 1)
+    from_l2 = max(requested * (1 - in_l1), 1)
+    from_dram = 1 + max(access.burst_bytes / table.bytes - 1, 0) * (1 - in_l2)
+    reads = Use(requested, from_l2, from_dram, from_dram) if table.read else WRITTEN_ONCE
+    return reads._replace(stores=requested, dram_writes=from_dram - 1) if table.written else reads
 
 
 def _work(

@@ -1,11 +1,13 @@
 """How a kernel runs: its work and the use of its operands, whatever the cache holds."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from memorywall.simulate.kernels.attention import attention_tiling, attention_work
 from memorywall.simulate.kernels.choice import Choice, choose
 from memorywall.simulate.kernels.grouped import grouped_tiling, with_uneven_groups
+from memorywall.simulate.kernels.routines import routine_work
 from memorywall.simulate.kernels.rowwise import elementwise_work, gather_work, reduction_work, sweep_work
 from memorywall.simulate.kernels.tiles import tiles_work
 from memorywall.simulate.kernels.tiling import Tiling, product_work
@@ -18,9 +20,11 @@ from memorywall.workloads.ops.attention import Attention
 from memorywall.workloads.ops.elementwise import Elementwise
 from memorywall.workloads.ops.gather import Gather
 from memorywall.workloads.ops.library import LibraryKernel
-from memorywall.workloads.ops.products import GroupedProduct, MatrixProduct
+from memorywall.workloads.ops.products import GroupedProduct, Matmul, MatrixProduct
 from memorywall.workloads.ops.reduction import Reduction
 from memorywall.workloads.program import Program
+
+_UNPACKED_FOR_ROWS = 128
 
 
 class KernelRun(NamedTuple):
@@ -35,6 +39,8 @@ def kernel_run(
 ) -> KernelRun:
     """`tiling` overrides the model's own choice. With `isolated`, the cache is emptied before each launch."""
     match op := kernel.definition:
+        case _ if routine := op.routine(kernel):
+            return KernelRun(*routine_work(kernel, routine, machine))
         case _ if op.sweep:
             return KernelRun(*sweep_work(kernel, op.sweep(kernel), machine))
         case _ if isinstance(kernel, LibraryKernel):
@@ -63,7 +69,21 @@ def _product_run(
     work = product_work(product, tiling, machine)
     if is_grouped:
         work = with_uneven_groups(work, kernel, product, tiling)
+    if product.b_scale < 1 and product.b_scale * product.element_bytes < 2:
+        work = _with_unpacking(work, product, machine)
     return KernelRun(work, [uses.get(it.name, READ_ONCE) for it in kernel.operands], tiling, allowance)
+
+
+def _with_unpacking(work: Work, product: Matmul, machine: Machine) -> Work:
+    """Quantised weights are widened in registers, once for each tile of rows, while the tensor cores work.
+
+    A weight takes as many cycles as in PyTorch's own int4 kernel.
+    """
+    per_weight = machine.constants(machine.architecture.places["int4_matmul"]).load_cycles
+    weights = product.batch * product.n * product.k * math.ceil(product.m / _UNPACKED_FOR_ROWS)
+    step_cycles = per_weight * weights / machine.device.sms / (work.steps * math.ceil(work.blocks / work.sms))
+    efficiency = machine.constants(work.family).efficiency
+    return work._replace(issue_peak=min(work.issue_peak, work.step_flops / step_cycles / efficiency))
 
 
 def lone_flow(kernel: Kernel, run: KernelRun, machine: Machine, repeats: int) -> Flow:

@@ -8,9 +8,13 @@ from typing import NamedTuple
 from memorywall.workloads.aten.recording import ITEM_BYTES, Operator, View, dense_strides
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.library import LibraryKernel
+from memorywall.workloads.ops.library import NOT_SCATTERED, LibraryKernel, Scattered
+from memorywall.workloads.ops.op import Routine
 
-PRECISIONS = {"float64": "fp64", "float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
+PRECISIONS = {
+    **{"float64": "fp64", "float32": "fp32", "bfloat16": "bf16", "float16": "fp16"},
+    **{"complex128": "fp64", "complex64": "fp32", "complex32": "fp16"},
+}
 _OF_SIZE = {1: "fp8", 2: "fp16", 4: "fp32", 8: "fp64"}  # to a cache, only an element's size matters
 
 
@@ -61,13 +65,45 @@ class Launches:
         depth: int = 1,
         across: Sequence[View] = (),
         fusible: bool = False,
+        table: View | None = None,
+        scattered: Scattered = NOT_SCATTERED,
+        flops: int = 0,
     ) -> None:
-        """The threads walk `across` the rows in which some inputs lie."""
-        views, arrays = _arrays(reads, writes, across)
+        """The threads walk `across` the rows in which some inputs lie, and `scattered` over a `table`."""
+        views, arrays = _arrays(reads, writes, across, table)
         if rows and columns and views:
-            wide = "fp64" if any(view.dtype == "float64" for view in views) else "fp32"
-            kernel = _library("sweep", wide, rows, columns, max(depth, 1), family=family, arrays=arrays)
+            wide = "fp64" if any(PRECISIONS.get(view.dtype) == "fp64" for view in views) else "fp32"
+            traits = {"family": family, "arrays": arrays, "scattered": scattered, "operations": flops}
+            kernel = _library("sweep", wide, rows, columns, max(depth, 1), **traits)
             self.launched.append(Launched(kernel, views, fusible))
+
+    def routine(
+        self,
+        routine: Routine,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        *,
+        workspace_bytes: float = 0,
+        complex_flops: int = 4,
+        tf32: bool = False,
+    ) -> None:
+        """It computes in the precision of its first array. A complex FLOP is `complex_flops` real ones."""
+        first = (*reads, *writes)[0]
+        if not first.elements:
+            return
+        if workspace_bytes:  # it takes memory, and its traffic is in the routine's passes
+            writes = [self.temporary((int(workspace_bytes),), "uint8")._replace(shape=(1,)), *writes]
+        dtype = (
+            "tf32"
+            if tf32 and first.dtype == "float32"
+            else PRECISIONS[first.dtype]
+            if routine.flops
+            else "fp32"
+        )
+        routine = routine._replace(flops=routine.flops * (complex_flops if "complex" in first.dtype else 1))
+        views, arrays = _arrays(reads, writes)
+        traits = {"family": routine.family, "arrays": arrays, "operations": round(routine.flops)}
+        self.launch(_library("routine", dtype, routine=routine, **traits), *views)
 
     def tiles(
         self,
@@ -77,11 +113,12 @@ class Launches:
         reads: Sequence[View | None],
         writes: Sequence[View],
         products: int = 1,
+        dtype: str = "",
     ) -> None:
         """`batch` products of m × n × k, or in each step as many as `products`."""
         views, arrays = _arrays(reads, writes)
         if operations := 2 * products * batch * math.prod(sizes):
-            dtype = PRECISIONS[views[0].dtype]
+            dtype = dtype or PRECISIONS[views[0].dtype]
             self.launch(
                 _library(
                     "tiles", dtype, *sizes, batch=batch, family=family, arrays=arrays, operations=operations
@@ -94,7 +131,10 @@ _library = lru_cache(maxsize=2**12)(LibraryKernel)  # every layer launches the s
 
 
 def _arrays(
-    reads: Sequence[View | None], writes: Sequence[View], across: Sequence[View] = ()
+    reads: Sequence[View | None],
+    writes: Sequence[View],
+    across: Sequence[View] = (),
+    table: View | None = None,
 ) -> tuple[tuple[View, ...], tuple[Operand, ...]]:
     """Each array once, with those written last."""
     read, written = dict.fromkeys(filter(None, reads)), dict.fromkeys(writes)
@@ -104,7 +144,7 @@ def _arrays(
             f"array {place}",
             _OF_SIZE[min(view.item_bytes, 8)],
             (max(view.item_bytes // 8, 1), view.stored_elements),
-            "transposed" if view in across else "plain",
+            "scattered" if view == table else "transposed" if view in across else "plain",
             read=view in read,
             written=view in written,
         )

@@ -5,11 +5,12 @@ from itertools import zip_longest
 from typing import Any
 
 from memorywall.units import SECTOR_BYTES
-from memorywall.workloads.aten.launches import Launches, Rule
+from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.recording import View, views_in
 
 _TENSORS_IN_A_LAUNCH = 32
+_FLOPS_PER_EFFORT = 10
 
 
 def elementwise(out: Launches, inputs: Sequence[View], result: View, effort: int = 0) -> None:
@@ -40,7 +41,11 @@ def elementwise(out: Launches, inputs: Sequence[View], result: View, effort: int
         family = "casting"
     else:
         family, depth = "special" if effort else "stream", max(effort, 1)
-    out.sweep(family, 1, result.elements, arrays, [result], depth=depth, across=across, fusible=True)
+    # In fp64 a special function is a polynomial, which a card with few fp64 units is slow at.
+    flops = _FLOPS_PER_EFFORT * effort * result.elements * (PRECISIONS.get(result.dtype) == "fp64")
+    out.sweep(
+        family, 1, result.elements, arrays, [result], depth=depth, across=across, fusible=True, flops=flops
+    )
 
 
 def _aligned(view: View, result: View) -> View:
@@ -74,7 +79,21 @@ def function(out: Launches, *arguments: Any) -> None:
     if name == "masked_fill":  # a copy, which is then changed in place
         elementwise(out, inputs[:1], result)
         inputs[0] = result
-    elementwise(out, inputs, result, NAMES.efforts.get(name.removesuffix("_"), 0))
+    if name in ("abs", "angle") and "complex" in inputs[0].dtype:  # through a complex temporary
+        elementwise(out, inputs, wide := out.temporary(inputs[0].shape, inputs[0].dtype), effort=2)
+        inputs = [wide]
+    effort = NAMES.efforts.get(name.removesuffix("_"), 0)
+    if out.operator.name.startswith(("pow.Tensor_Tensor", "pow.Scalar", "pow_.Tensor")):
+        effort = 8  # only a constant exponent has short cuts
+    elementwise(out, inputs, result, effort * (2 if result.dtype == "float64" else 1))
+
+
+def each_element(out: Launches, *arguments: Any) -> None:
+    """One kernel of the family in names.yaml, with a thread for each element of its largest array."""
+    name = out.operator.base_name
+    family, depth = NAMES.one_kernel[name if name in NAMES.one_kernel else name.removesuffix("_")]
+    reads, writes = list(views_in(arguments)), list(views_in(out.operator.results))
+    out.sweep(family, 1, max(it.elements for it in reads + writes), reads, writes, depth=depth)
 
 
 def copy_into(out: Launches, target: View, source: View, *_: Any) -> None:
@@ -157,11 +176,7 @@ def over_lists(out: Launches, *arguments: Any) -> None:
 
 
 RULES: dict[str, Rule] = {
-    **{
-        name + ending: function
-        for name in (*NAMES.functions, *NAMES.comparisons, *NAMES.efforts)
-        for ending in ("", "_")
-    },
+    **dict.fromkeys((*NAMES.functions, *NAMES.comparisons, *NAMES.efforts), function),
     **dict.fromkeys(("fill_", "zero_"), fill),
     **dict.fromkeys(NAMES.draws_in_place, draw_into),
     "copy_": copy_into,
@@ -170,9 +185,13 @@ RULES: dict[str, Rule] = {
 }
 # These need their results. A trace shows the operators within them.
 COMPOSITE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(("_to_copy", "clone", "repeat", "lift_fresh_copy"), copied),
+    **dict.fromkeys(("_to_copy", "clone", "repeat", "lift_fresh_copy", *NAMES.copies), copied),
     **dict.fromkeys(NAMES.fills, filled),
     **dict.fromkeys(NAMES.draws, drawn),
-    **dict.fromkeys(("constant_pad_nd", "slice_backward", "select_backward"), into_zeros),
-    "stack": concatenate,
+    **dict.fromkeys(
+        ("constant_pad_nd", "slice_backward", "select_backward", "diagonal_backward", "diag_embed"),
+        into_zeros,
+    ),
+    **dict.fromkeys(("stack", "_stack", "block_diag", "_chunk_cat"), concatenate),
+    **dict.fromkeys(NAMES.one_kernel, each_element),
 }

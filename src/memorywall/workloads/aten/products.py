@@ -1,20 +1,24 @@
 """Matrix multiplications."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
+from memorywall.units import NARROW_BYTES
 from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
-from memorywall.workloads.aten.pointwise import elementwise, laid_out
-from memorywall.workloads.aten.recording import View
+from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
+from memorywall.workloads.aten.recording import View, views_in
+from memorywall.workloads.aten.reductions import reduce_over
 from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.operand import Stored
 
 _kernel = lru_cache(maxsize=2**12)(Kernel)
 
 
-def _precision(out: Launches, view: View) -> str:
-    if view.dtype.startswith("float8"):
-        return "fp8"
-    return "tf32" if out.tf32 and view.dtype == "float32" else PRECISIONS[view.dtype]
+def _precision(view: View, tf32: bool) -> str:
+    if view.dtype.startswith(("float8", "float4")):
+        return f"fp{view.dtype[5]}"
+    return "tf32" if tf32 and view.dtype == "float32" else PRECISIONS[view.dtype]
 
 
 def _for_blas(out: Launches, matrix: View) -> tuple[View, str]:
@@ -27,51 +31,106 @@ def _for_blas(out: Launches, matrix: View) -> tuple[View, str]:
     return laid_out(out, matrix), "N"
 
 
-def product(out: Launches, a: View, b: View, *_: Any, bias: View | None = None) -> None:
+def multiply(
+    out: Launches, a: View, b: View, result: View, bias: View | None = None, tf32: bool = False
+) -> None:
     *lead, m, k = a.shape
-    n, dtype = b.shape[-1], _precision(out, a)
-    result = out.result((*lead, m, n), "bfloat16" if dtype == "fp8" else a.dtype)
+    n, dtype = b.shape[-1], _precision(a, tf32 or out.tf32)
     if not result.elements or not k:
         return
     (a, of_a), (b, of_b) = _for_blas(out, a), _for_blas(out, b)
-    if bias and len(bias.shape) == 1 and not lead and of_a + of_b == "NT":
+    is_complex = "complex" in a.dtype
+    if bias and len(bias.shape) == 1 and not lead and of_a + of_b == "NT" and not is_complex:
         return out.launch(_kernel("linear", dtype, m, n, k), a, b, bias, result)
     if bias and (len(bias.shape) > 1 or lead):
         # It is copied to the result, which the product then reads as well.
         elementwise(out, [bias], result)
         out.sweep("stream", 1, result.elements, [result], [])
-    layout = "NT" if dtype == "fp8" else of_a + of_b
-    return out.launch(_kernel("gemm", dtype, m, n, k, layout, *lead), a, b, result)
+    if is_complex:  # a real matmul of these sizes has the same FLOPs, and the same A and result
+        stored = (Stored("B", None, (math.prod(lead) * k, 2 * n)),)
+        return out.launch(
+            _kernel("gemm", dtype, m, 2 * n, 2 * k, of_a + of_b, *lead, stored=stored), a, b, result
+        )
+    layout = "NT" if dtype in NARROW_BYTES else of_a + of_b
+    return out.launch(_kernel("gemm", dtype, m, n, k * (1 + (dtype == "fp4")), layout, *lead), a, b, result)
+
+
+def product(out: Launches, a: View, b: View, *_: Any, bias: View | None = None) -> None:
+    dtype = "bfloat16" if a.item_bytes == 1 else a.dtype
+    multiply(out, a, b, out.result((*a.shape[:-1], b.shape[-1]), dtype), bias)
+
+
+def scaled_product(out: Launches, a: View, b: View, scales: View | tuple[View, ...], *_: Any) -> None:
+    """With a scale for each row, cuBLAS has only tiles of 128 rows, however few there are."""
+    (m, k), n, scale = a.shape, b.shape[1], next(views_in(scales))
+    if "float8" in a.dtype and scale.elements == m and 1 < m <= 256:
+        return out.tiles(
+            "fp8_rowwise_thin", (m, n, k), 1, [a, b], [out.result((m, n), "bfloat16")], dtype="fp8"
+        )
+    return product(out, a, b)
 
 
 def product_and_sum(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
     product(out, a, b, bias=bias)
 
 
-def matrix_by_vector(out: Launches, a: View, x: View) -> None:
+def matrix_by_vector(out: Launches, a: View, x: View, *_: Any) -> None:
     a, letter = _for_blas(out, a)
-    kernel = _kernel("gemv", PRECISIONS[a.dtype], *a.shape, layout=f"{letter}N")
+    columns = a.shape[1] * (2 if "complex" in a.dtype else 1)
+    kernel = _kernel("gemv", PRECISIONS[a.dtype], a.shape[0], columns, layout=f"{letter}N")
     out.launch(kernel, a, x, out.result(a.shape[:1], a.dtype))
 
 
-def dot(out: Launches, x: View, y: View) -> None:
-    out.sweep("long_sums", 1, x.elements, [x, y], [out.result((), x.dtype)])
+def dot(out: Launches, x: View, y: View, *_: Any) -> None:
+    out.sweep("long_sums", 1, x.elements, [x, y], [out.result((), x.dtype)], flops=2 * x.elements)
 
 
-def grouped_product(out: Launches, a: View, b: View, ends: View, *_: Any) -> None:
+def grouped_product(out: Launches, a: View, b: View, ends: View | None = None, *_: Any) -> None:
     """The rows are taken to fall evenly among the groups."""
+    if ends is None:
+        return product(out, a, b)
     (m, k), n, groups = a.shape, b.shape[-1], ends.elements
     if len(b.shape) == 2:  # the gradient of the weights
-        kernel = _kernel("gemm", _precision(out, a), m, n, max(k // groups // 8, 1) * 8, "TN", groups)
+        kernel = _kernel("gemm", _precision(a, out.tf32), m, n, max(k // groups // 8, 1) * 8, "TN", groups)
         return out.launch(kernel, a, b, out.result((groups, m, n), a.dtype))
-    kernel = _kernel("grouped_gemm", _precision(out, a), m, n, k, batch=min(groups, m))
+    kernel = _kernel("grouped_gemm", _precision(a, out.tf32), m, n, k, batch=min(groups, m))
     return out.launch(kernel, a, b, out.result((m, n), a.dtype))
 
 
+def sum_of_products(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
+    """`addbmm` launches a matmul for each pair."""
+    matrices = [it._replace(shape=it.shape[1:], strides=it.strides[1:]) for it in (a, b)]
+    for _ in range(a.shape[0]):
+        product(out, *matrices, bias=bias)
+
+
+def euclidean_distances(out: Launches, x: View, y: View) -> None:
+    """|x - y|² = |x|² + |y|² - 2 x·y, as one matmul of rows with two more columns."""
+    padded = []
+    for view in (x, y):
+        elementwise(out, [view], squares := out.temporary(view.shape, x.dtype))
+        reduce_over(out, squares, [len(view.shape) - 1], norms := out.temporary(view.shape[:-1], x.dtype))
+        fill(out, norms)
+        padded.append(
+            out.temporary((math.prod(view.shape[:-2]), view.shape[-2], view.shape[-1] + 2), x.dtype)
+        )
+        out.sweep("joining", 1, padded[-1].elements, [view, norms], padded[-1:])
+    (batch, n, k), result = padded[1].shape, out.result((*x.shape[:-1], y.shape[-2]), x.dtype)
+    multiply(out, padded[0], padded[1]._replace(shape=(batch, k, n), strides=(n * k, 1, k)), result)
+    for _ in range(2):
+        elementwise(out, [result], result)
+
+
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("mm", "bmm", "_scaled_mm"), product),
-    **dict.fromkeys(("addmm", "addmm_", "baddbmm", "baddbmm_", "_addmm_activation"), product_and_sum),
+    **dict.fromkeys(("mm", "bmm"), product),
+    **dict.fromkeys(("_scaled_mm", "_scaled_mm_v2"), scaled_product),
+    **dict.fromkeys(("addmm", "baddbmm", "_addmm_activation"), product_and_sum),
+    "addbmm": sum_of_products,
     "mv": matrix_by_vector,
-    "dot": dot,
+    "addmv": lambda out, _, a, x, *__: matrix_by_vector(out, a, x),
+    **dict.fromkeys(("dot", "vdot"), dot),
     "_grouped_mm": grouped_product,
+    "_scaled_grouped_mm": lambda out, a, b, _, __, ends, *___: grouped_product(out, a, b, ends),
+    "_scaled_grouped_mm_v2": lambda out, a, b, *others: grouped_product(out, a, b, others[6]),
+    "_euclidean_dist": euclidean_distances,
 }

@@ -108,8 +108,9 @@ class AttentionOptions(NamedTuple):
 class IndexStatistics(NamedTuple):
     """How scattered the indices of a gather or a scatter are. Each share lies between 0 and 1."""
 
-    distinct_share: float  # distinct places over look-ups
-    jump_share: float  # look-ups that leave the 32-byte sector of the one before, and do not go to the next
+    distinct_share: float  # distinct places over look-ups, in a window of consecutive ones
+    sector_share: float  # the sectors that a warp asks for, over its threads
+    burst_share: float  # distinct bursts of DRAM over look-ups, in that window
     span_share: float  # the part of the indexed array between the least and the greatest place
 
 

@@ -1,4 +1,4 @@
-"""Reductions, softmax, norms and sorting. The kernel depends on the axes, and on their sizes."""
+"""Reductions, softmax, norms, losses and distances. The kernel depends on the axes, and on their sizes."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from typing import Any
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
-from memorywall.workloads.aten.recording import View
-from memorywall.workloads.ops.reduction import sort_sweep, top_k_sweep
+from memorywall.workloads.aten.recording import View, views_in
+from memorywall.workloads.ops.op import Routine
 
 _ROWS_IN_A_BLOCK, _LONGEST_WARP_ROW, _LONGEST_LONE_ROW, _MANY_ROWS = 16, 8192, 2**17, 256
 
 
-def reduce_over(out: Launches, x: View, axes: Sequence[int], result: View) -> None:
+def reduce_over(out: Launches, x: View, axes: Sequence[int], result: View, depth: int = 1) -> None:
     length = math.prod(x.shape[axis] for axis in axes)
     rows, order = x.elements // max(length, 1), [axis for axis in x.order if x.shape[axis] > 1]
     if length == 1:
@@ -22,9 +22,9 @@ def reduce_over(out: Launches, x: View, axes: Sequence[int], result: View) -> No
         out.sweep("column_sums", 1, x.elements, [x], [result])
     elif length < _LONGEST_WARP_ROW:
         blocks = math.ceil(rows / _ROWS_IN_A_BLOCK)
-        out.sweep("row_sums", blocks, _ROWS_IN_A_BLOCK * length, [x], [result], fusible=True)
+        out.sweep("row_sums", blocks, _ROWS_IN_A_BLOCK * length, [x], [result], depth=depth, fusible=True)
     elif length < _LONGEST_LONE_ROW or rows >= _MANY_ROWS:
-        out.sweep("row_sums", rows, length, [x], [result], fusible=True)
+        out.sweep("row_sums", rows, length, [x], [result], depth=depth, fusible=True)
     else:
         out.sweep("long_sums", 1, x.elements, [x], [result])
 
@@ -37,16 +37,24 @@ def reduction(out: Launches, x: View, *others: Any) -> None:
     axes = (given,) if type(given) is int else given if type(given) is tuple else ()
     axes = tuple(axis % len(x.shape) for axis in axes if x.shape) or tuple(range(len(x.shape)))
     shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    return reduce_over(out, x, axes, out.result(shape, x.dtype))
+    if name == "count_nonzero":  # it sums a mask, in int64
+        elementwise(out, [x], mask := out.temporary(x.shape, "bool"))
+        elementwise(out, [mask], x := out.temporary(x.shape, "int64"))
+    # These carry an index, or Welford's three sums, beside each value.
+    depth = (
+        3 if name.startswith(("arg", "std", "var")) or (name in ("max", "min") and given is not None) else 1
+    )
+    return reduce_over(out, x, axes, out.result(shape, x.dtype), depth)
 
 
-def _rows(x: View, axis: int) -> tuple[int, int]:
+def rows_of(x: View, axis: int) -> tuple[int, int]:
+    """How many rows lie along the axis, and their length."""
     length = x.shape[axis] if x.shape else 1
     return x.elements // max(length, 1), length
 
 
 def _along(out: Launches, axis: int, reads: list[View], result: View, long_family: str) -> None:
-    rows, length = _rows(result, axis)
+    rows, length = rows_of(result, axis)
     if (inner := math.prod(result.shape[axis:][1:])) > 1:
         out.sweep(
             "softmax_columns",
@@ -70,7 +78,7 @@ def _along(out: Launches, axis: int, reads: list[View], result: View, long_famil
 
 def softmax(out: Launches, x: View, axis: int, widens: bool | None = False) -> None:
     result = out.result(x.shape, "float32" if widens else x.dtype)
-    length = _rows(x, axis)[1]
+    length = rows_of(x, axis)[1]
     family = (
         "softmax"
         if length <= 9216
@@ -96,9 +104,13 @@ def softmax_backward(out: Launches, gradient: View, y: View, axis: int, *_: Any)
     _along(out, axis, [laid_out(out, gradient), y], out.result_like(y), "softmax_backward")
 
 
+def _norm_family(out: Launches) -> str:
+    return "rms_norm" if "rms" in out.operator.name else "row_norm"
+
+
 def layer_norm(out: Launches, x: View, shape: tuple[int, ...], *_: Any) -> None:
     length = math.prod(shape)
-    family = "row_norm" if length % 4 == 0 else "row_norm_unaligned"
+    family = "row_norm_unaligned" if length % 4 else _norm_family(out)
     out.sweep(family, x.elements // length, length, [laid_out(out, x)], [out.result(x.shape, x.dtype)])
 
 
@@ -106,7 +118,7 @@ def layer_norm_backward(out: Launches, gradient: View, x: View, shape: tuple[int
     length, wanted = math.prod(shape), others[-1]
     rows, reads = x.elements // length, [laid_out(out, gradient), laid_out(out, x)]
     if wanted[0]:
-        out.sweep("row_norm_backward", rows, length, reads, [out.result(x.shape, x.dtype)])
+        out.sweep(f"{_norm_family(out)}_backward", rows, length, reads, [out.result(x.shape, x.dtype)])
     if not wanted[1]:
         return
     # A block takes 32 columns, however few blocks that makes, unless there are very many rows.
@@ -188,22 +200,42 @@ def weight_norm(out: Launches, x: View, *others: Any) -> None:
         out.sweep("scale_gradients", math.ceil(rows / 16), 16 * length, [x], [result], depth=4)
 
 
-def histogram(out: Launches, x: View, bins: int, *_: Any) -> None:
-    out.sweep("adding_elements", 1, x.elements, [x], [out.result((bins,), x.dtype)])
+def log_sum_exp(out: Launches, x: View, *others: Any) -> None:
+    reduction(out, x, *others)
+    elementwise(out, [x, out.temporary((1, 1), x.dtype)], shifted := out.temporary(x.shape, x.dtype))
+    elementwise(out, [shifted], shifted, effort=2)
+    reduction(out, shifted, *others)
+    for _ in range(5):
+        elementwise(out, [], out.result((), x.dtype))
 
 
-def scan(out: Launches, x: View, axis: int, *_: Any) -> None:
-    out.sweep("scan", *_rows(x, axis), [x], [out.result_like(x)])
+def distances(out: Launches, x: View, *others: Any) -> None:
+    """`cdist` and `pdist` without a matmul. A whole block takes each pair, however short the rows."""
+    is_within = "pdist" in out.operator.name
+    y, power = (x, others[0]) if is_within else others[:2]
+    rows, width = rows_of(x, -1)
+    pairs = rows * (rows - 1) // 2 if is_within else max(rows * y.shape[-2], x.shape[-2] * rows_of(y, -1)[0])
+    flops = pairs * width * (3 if power in (0, 1, 2, math.inf) else 12)
+    routine = Routine("distance", 1, pairs * (768 if is_within else 1024), flops)
+    out.routine(routine, [x, y], [out.result((pairs,), x.dtype)])
 
 
-def sort(out: Launches, x: View, *others: Any) -> None:
-    axis = next((it for it in others if type(it) is int), -1)
-    out.sweep(*sort_sweep(*_rows(x, axis))[:3], [x], [out.result_like(x)])
+def distances_backward(out: Launches, gradient: View, x: View, *_: Any) -> None:
+    """It writes every pair's share of the gradient, and then sums them."""
+    pairs = gradient.elements * (2 if "pdist" in out.operator.name else 1)
+    shares = out.temporary((max(pairs * x.shape[-1] // x.elements, 1), x.elements), x.dtype)
+    out.sweep("indexed_wide", 1, pairs * max(x.shape[-1], 64), [gradient, x], [shares])
+    reduce_over(out, shares, [0], out.result_like(x))
 
 
-def top_k(out: Launches, x: View, kept: int, axis: int, *_: Any) -> None:
-    rows, length = _rows(x, axis)
-    out.sweep(*top_k_sweep(rows, length, kept)[:3], [x], [out.result((rows, kept), x.dtype)])
+def ctc_loss(out: Launches, *arguments: Any) -> None:
+    """A dynamic programme, with one step for each frame."""
+    views = list(views_in(arguments))
+    scores = next(it for it in views if len(it.shape) == 3)
+    is_backward = "backward" in out.operator.name
+    results = [out.result_like(scores)] if is_backward else list(views_in(out.operator.results))
+    steps, on_chip = scores.shape[0] * (1 + 2 * is_backward), 64 * sum(it.elements for it in results)
+    out.routine(Routine("ctc", steps, on_chip), [scores], results)
 
 
 def loss(out: Launches, _: View, target: View, *__: Any) -> None:
@@ -220,6 +252,8 @@ def loss_backward(out: Launches, _: View, x: View, target: View, *__: Any) -> No
 
 def mean_of_distance(out: Launches, x: View, target: View, *_: Any) -> None:
     elementwise(out, [x, target], each := out.temporary(x.shape, x.dtype))
+    for _ in range(4 * ("logits" in out.operator.name)):
+        elementwise(out, [each, x], each)
     reduce_over(out, each, range(len(x.shape)), out.result((), x.dtype))
 
 
@@ -229,18 +263,29 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), softmax_backward),
     **dict.fromkeys(("native_layer_norm", "_fused_rms_norm"), layer_norm),
     **dict.fromkeys(("native_layer_norm_backward", "_fused_rms_norm_backward"), layer_norm_backward),
-    **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm"), batch_norm),
+    **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"), batch_norm),
     "native_batch_norm_backward": batch_norm_backward,
     "cudnn_batch_norm_backward": lambda out, x, gradient, *_: batch_norm_backward(out, gradient, x),
     "native_group_norm": group_norm,
     "native_group_norm_backward": group_norm_backward,
     **dict.fromkeys(("_weight_norm_interface", "_weight_norm_interface_backward"), weight_norm),
-    **dict.fromkeys(("cumsum", "cumprod"), scan),
-    "sort": sort,
-    "histc": histogram,
-    "topk": top_k,
+    "logsumexp": log_sum_exp,
+    **dict.fromkeys(("_cdist_forward", "_pdist_forward"), distances),
+    **dict.fromkeys(("_cdist_backward", "_pdist_backward"), distances_backward),
+    **dict.fromkeys(("_ctc_loss", "_ctc_loss_backward"), ctc_loss),
     **dict.fromkeys(("nll_loss_forward", "nll_loss2d_forward"), loss),
     **dict.fromkeys(("nll_loss_backward", "nll_loss2d_backward"), loss_backward),
-    **dict.fromkeys(("mse_loss", "smooth_l1_loss", "huber_loss"), mean_of_distance),
+    **dict.fromkeys(
+        (
+            "mse_loss",
+            "smooth_l1_loss",
+            "huber_loss",
+            "dist",
+            "binary_cross_entropy",
+            "soft_margin_loss",
+            "binary_cross_entropy_with_logits",
+        ),
+        mean_of_distance,
+    ),
     "_safe_softmax": safe_softmax,
 }

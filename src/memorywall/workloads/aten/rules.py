@@ -2,28 +2,39 @@
 
 from contextlib import suppress
 
-from memorywall.workloads.aten import attention, convolutions, indexing, pointwise, products, reductions
+from memorywall.workloads.aten import (
+    attention,
+    convolutions,
+    fft,
+    linalg,
+    lookups,
+    pointwise,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resampling,
+    sorting,
+)
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.recording import Operator
 from memorywall.workloads.aten.unknown import by_its_bytes
 
-_RULES = (
-    pointwise.RULES
-    | reductions.RULES
-    | products.RULES
-    | convolutions.RULES
-    | indexing.RULES
-    | attention.RULES
+_KINDS = (
+    *(pointwise, reductions, products, quantized, convolutions, attention, recurrent),
+    *(linalg, fft, sorting, lookups, resampling),
 )
-_COMPOSITE_RULES = pointwise.COMPOSITE_RULES | indexing.COMPOSITE_RULES
+_RULES: dict[str, Rule] = {name: rule for kind in _KINDS for name, rule in kind.RULES.items()}
+_ALL_RULES = _RULES | pointwise.COMPOSITE_RULES | lookups.COMPOSITE_RULES | resampling.COMPOSITE_RULES
 _OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd")
 
 
 def rule_for(name: str, has_results: bool) -> Rule | None:
     if name.startswith(_OVER_LISTS):
         return pointwise.over_lists
-    return _RULES.get(name) or (_COMPOSITE_RULES.get(name) if has_results else None)
+    rules = _ALL_RULES if has_results else _RULES
+    return rules.get(name) or rules.get(name.removesuffix("_"))  # an operator in place has the same kernels
 
 
 def launches_of(operator: Operator, tf32: bool = False) -> Launches:

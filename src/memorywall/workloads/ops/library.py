@@ -1,11 +1,23 @@
 """The kernels that only PyTorch's operators launch. Each names its family, and lists its own operands."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.op import Op, RowSweep
+from memorywall.workloads.ops.op import Op, Routine, RowSweep
+
+
+class Scattered(NamedTuple):
+    """How a gather or a scatter uses its table. Each look-up falls in a region of `region_bytes`."""
+
+    requested_bytes: float  # in whole sectors
+    burst_bytes: float  # from DRAM, if L2 kept only what the look-ups in flight have in common
+    region_bytes: float
+    sector_share: float  # the sectors that a warp asks for, over its threads
+
+
+NOT_SCATTERED = Scattered(0, 0, 1, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +27,8 @@ class LibraryKernel(Kernel):
     family: str
     arrays: tuple[Operand, ...]
     operations: int = 0
+    routine: Routine | None = None
+    scattered: Scattered = NOT_SCATTERED  # of the operand whose layout says so
 
     def __post_init__(self) -> None:
         pass  # no user makes one
@@ -36,4 +50,8 @@ def _sweep(kernel: Kernel) -> RowSweep:
     return RowSweep(cast(LibraryKernel, kernel).family, kernel.m, kernel.n, kernel.k)
 
 
-_OPS = {"sweep": Listed("sweep", sweep=_sweep, like="add"), "tiles": Listed("tiles", like="gemm")}
+_OPS = {
+    "sweep": Listed("sweep", sweep=_sweep, like="add"),
+    "tiles": Listed("tiles", like="gemm"),
+    "routine": Listed("routine", routine=lambda it: cast(LibraryKernel, it).routine, like="add"),
+}

@@ -44,6 +44,21 @@ class RowSweep(NamedTuple):
     depth: float = 1
 
 
+class Routine(NamedTuple):
+    """A library call whose `steps` wait for each other, while the whole device shares the work of each.
+
+    Beyond one pass over its operands, it reads its inputs `rereads` times more, and reads and writes its
+    results `rewrites` times more.
+    """
+
+    family: str
+    steps: float
+    on_chip_bytes: float  # that pass through the SMs, outside any matmul
+    flops: float = 0
+    rereads: float = 0
+    rewrites: float = 0
+
+
 def swept_by(family: str) -> Callable[["Kernel"], RowSweep]:
     return lambda kernel: RowSweep(family, kernel.m, kernel.n, kernel.k)
 
@@ -64,6 +79,8 @@ class Op(ABC):
     like: str = ""
     takes_narrow: bool = False  # whether it has fp8 and fp4
     sweep: Callable[["Kernel"], RowSweep] | None = None  # where it does not run as others of its kind do
+    routine: Callable[["Kernel"], Routine | None] = lambda _: None  # where it is several kernels
+    precisions: tuple[str, ...] = ()  # if it has only some
 
     @abstractmethod
     def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:

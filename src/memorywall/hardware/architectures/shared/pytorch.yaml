@@ -41,7 +41,15 @@ families:
   pooling: {<<: *sweep, summary: pooling, block_elements: 256, threads: 256, per_thread: 1, instructions: 40}
   pooling_backward: {<<: *sweep, summary: pooling's gradient, block_elements: 256, threads: 256, per_thread: 1, instructions: 60}
   resampling: {<<: *sweep, summary: resampling, block_elements: 1024, threads: 1024, per_thread: 1, instructions: 40}
-  picking_elements: {<<: *sweep, summary: a gather or scatter of elements, block_elements: 512, instructions: 80}
+  ordered_gather: {<<: &lookup {<<: *sweep, block_elements: 512, instructions: 40}, summary: a gather of neighbouring elements}
+  random_gather: {<<: *lookup, summary: a gather of scattered elements}
+  ordered_scatter: {<<: *lookup, summary: a scatter to neighbouring elements}
+  random_scatter: {<<: *lookup, summary: a scatter to scattered elements}
+  ordered_atomics: {<<: *lookup, summary: atomic additions to neighbouring elements}
+  random_atomics: {<<: *lookup, summary: atomic additions to scattered elements}
+  sorted_sums: {<<: *lookup, summary: "sums of rows with sorted indices, a warp a row"}
+  device_scan: {<<: *sweep, summary: a single-pass scan of one array, block_elements: 4096, per_thread: 16}
+  dequantizing: {<<: *sweep, summary: widening of 4-bit weights, block_elements: 1024, per_thread: 8}
   adding_elements: {<<: *sweep, summary: a scatter with atomic additions, block_elements: 512, instructions: 80}
   adding_rows: {<<: *sweep, summary: sums of sorted rows, block_elements: 1024, threads: 1024, per_thread: 1, instructions: 100}
   # And a block of these takes a row.
@@ -53,6 +61,8 @@ families:
   softmax_long: {<<: *sweep, summary: softmax in three passes, threads: 1024, passes: 3, instructions: 10}
   softmax_backward: {<<: *sweep, summary: softmax's gradient in two passes, threads: 512, passes: 2, instructions: 10}
   row_norm: {<<: *sweep, summary: a norm in two passes, passes: 2}
+  rms_norm: {<<: *sweep, summary: RMSNorm in two passes, passes: 2}
+  rms_norm_backward: {<<: *sweep, summary: its gradient, passes: 2}
   row_norm_unaligned: {<<: *sweep, summary: a norm in two kernels, threads: 256, per_thread: 1, passes: 2}
   row_norm_backward: {<<: *sweep, summary: a norm's gradient in two passes, passes: 2}
   scale_gradients: {<<: *sweep, summary: "sums of 32 columns", threads: 1024, per_thread: 8}
@@ -68,7 +78,11 @@ families:
   resampling_planes: {<<: *sweep, summary: "resampling, a thread for a place in all planes", threads: 1024, per_thread: 1}
   adding_columns: {<<: *sweep, summary: sums of 32 columns of unsorted rows, threads: 1024, per_thread: 1}
   picking: {<<: *sweep, summary: one block that reads the targets, threads: 1024, per_thread: 1}
-  scan: {<<: *sweep, summary: running sums, threads: 512, per_thread: 1}
+  scan: {<<: *sweep, summary: a scan along rows, threads: 512, per_thread: 2, instructions: 100}
+  column_scan: {<<: *sweep, summary: "a scan, a thread a column", threads: 512, per_thread: 1}
+  selecting: {<<: *sweep, summary: "radix selection, a block a row", threads: 1024, per_thread: 1, instructions: 60}
+  selecting_short: {<<: *sweep, summary: the same in short rows, threads: 32, per_thread: 1, instructions: 200}
+  rnn_bias_gradient: {<<: *sweep, summary: "sums over all tokens, a thread a column", per_thread: 1}
 
   convolution: {<<: &tiles {kind: tiles, fitted_later: true, rows: [128], columns: [64, 128]}, summary: convolution as a product}
   convolution_backward: {<<: *tiles, summary: its input's gradient}
@@ -89,3 +103,47 @@ families:
   efficient_backward: {<<: *tiles, summary: its gradient, rows: [64], blocks_per_sm: 2}
   efficient_fp32: {<<: *tiles, summary: fp32 attention with dropout or a mask, rows: [64], blocks_per_sm: 3}
   efficient_fp32_backward: {<<: *tiles, summary: fp32 attention's gradient, rows: [64], blocks_per_sm: 2}
+  fp8_rowwise_thin: {<<: *tiles, summary: an fp8 matmul of few rows with a scale for each, columns: [128], depth: 128}
+  int8_matmul: {<<: *tiles, summary: an int8 matmul, columns: [128], blocks_per_sm: 2}
+  int8_matmul_thin: {<<: *tiles, summary: the same with few rows, rows: [64], columns: [64], blocks_per_sm: 2}
+  int8_matmul_across: {<<: *tiles, summary: an int8 matmul whose operands do not both lie along k, columns: [128], blocks_per_sm: 2}
+  int8_matmul_across_thin: {<<: *tiles, summary: the same with few rows, rows: [64], columns: [64], blocks_per_sm: 2}
+
+  # Library routines, whose many kernels are costed as one.
+  potrf: {<<: &routine {kind: routine, resembles: stream, fitted_later: true}, summary: Cholesky factorisation}
+  potrf_batched: {<<: *routine, summary: the same of a batch}
+  getrf: {<<: *routine, summary: LU factorisation}
+  getrf_small: {<<: *routine, summary: the same of a batch in cuBLAS}
+  getrf_batched: {<<: *routine, summary: the same of a batch in MAGMA}
+  trsm: {<<: *routine, summary: a triangular solve}
+  trsv: {<<: *routine, summary: the same for one vector}
+  trsm_batched: {<<: *routine, summary: the same for a batch}
+  syrk: {<<: *routine, summary: a symmetric rank-k update}
+  geqrf: {<<: *routine, summary: QR factorisation}
+  geqrf_tall: {<<: *routine, summary: the same of a tall matrix}
+  ormqr: {<<: *routine, summary: applying Householder reflectors}
+  syevd: {<<: *routine, summary: symmetric eigenvalues by divide and conquer}
+  syevj: {<<: *routine, summary: the same by Jacobi's method}
+  syev_batched: {<<: *routine, summary: the same of a batch of small matrices}
+  gesvdj: {<<: *routine, summary: SVD by Jacobi's method}
+  gesvdj_batched: {<<: *routine, summary: the same of a batch of small matrices}
+  geev: {<<: *routine, summary: general eigenvalues}
+  sytrf: {<<: *routine, summary: LDL factorisation}
+  fft: {<<: *routine, summary: an FFT}
+  distance: {<<: *routine, summary: pairwise distances without a matmul}
+  ctc: {<<: *routine, summary: the CTC loss}
+  radix_sort: {<<: *routine, summary: a radix sort of one array}
+  segmented_sort: {<<: *routine, summary: a radix sort of each of many long rows}
+  block_sort: {<<: *routine, summary: a radix sort of short rows in shared memory}
+  bitonic_sort: {<<: *routine, summary: a bitonic sort of tiny rows}
+  split_top_k: {<<: *routine, summary: radix selection in rows that are split among blocks}
+  binary_search: {<<: *routine, summary: binary searches}
+  contended_atomics: {<<: *routine, summary: stores or atomic additions to a few cache lines}
+  rnn: {<<: *routine, summary: the steps of a recurrent layer}
+  rnn_backward: {<<: *routine, summary: their gradient}
+  rnn_single: {<<: *routine, summary: either for one sequence}
+  rnn_half: {<<: *routine, summary: either in 16 bits}
+  rnn_persistent: {<<: *routine, summary: either with the weights in registers}
+  int4_matmul: {<<: *routine, summary: a matmul of int4 weights}
+  nf4_matmul: {<<: *routine, summary: a matmul of NF4 weights}
+  int8_weight_matmul: {<<: *routine, summary: a matmul of int8 weights without tensor cores}

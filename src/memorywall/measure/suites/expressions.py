@@ -1,0 +1,54 @@
+"""The `expressions` suite: calls such as `torch.linalg.cholesky(a)`, at random sizes."""
+
+import json
+import random
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from memorywall.measure.harness.isolation import run_child, surviving
+from memorywall.measure.harness.job import Job, SuiteOptions
+from memorywall.records.recorder import Case
+from memorywall.workloads.shapes import drawn_size
+
+_CATALOGUE = Path(__file__).parents[1] / "subjects" / "expressions.yaml"
+
+
+def jobs(options: SuiteOptions) -> list[Job]:
+    attempt = partial(run_child, [sys.executable, "-m", "memorywall.measure.subjects.expressions"])
+    measure = partial(surviving, attempt=attempt, group=lambda case: case["expression"])
+    drawn = cases(options.seed, options.count / SuiteOptions.count)
+    return [Job("expressions-times", "expression_times", drawn, measure)]
+
+
+def cases(seed: int, share: float = 1.0) -> list[Case]:
+    """Draws that share of each group's count. The calls take turns, so a short run has them all."""
+    turns: dict[tuple[str, ...], tuple[float, Case]] = {}
+    for family, group in yaml.safe_load(_CATALOGUE.read_text(encoding="utf-8")).items():
+        count = max(round(share * group["count"]), 1)
+        for expression in (*group.get("calls", ()), *group.get("backward", ())):
+            rng = random.Random(f"{seed} {family} {expression}")
+            for turn in range(count):
+                dtype, sizes = _drawn(rng, group)
+                for phase in ("forward", "backward")[: 1 + (expression in group.get("backward", ()))]:
+                    case = {"expression": expression, "dtype": dtype, "sizes": sizes, "phase": phase}
+                    turns[tuple(case.values())] = turn / count, {"family": family, **case}
+    return [case for _, case in sorted(turns.values(), key=lambda it: it[0])]
+
+
+def _drawn(rng: random.Random, group: dict[str, Any]) -> tuple[str, str]:
+    while True:
+        dtype, roundness = rng.choice(group["dtypes"]), rng.choice((1, 1, 3, 3, 64))
+        sizes = {name: _size(rng, roundness, *bounds) for name, bounds in group["sizes"].items()}
+        if eval(group.get("where", "True"), {"dtype": dtype, **sizes}):
+            return dtype, json.dumps(sizes)
+
+
+def _size(rng: random.Random, bits: int, low: int, high: int, multiple: int = 1) -> int:
+    """People mostly choose round sizes, so only the leading bits are kept. One bit gives a power of two."""
+    size = drawn_size(rng, low, high)
+    dropped = max(size.bit_length() - bits, 0)
+    return max((size >> dropped << dropped) // multiple, 1) * multiple

@@ -1,0 +1,283 @@
+"""Gathers and scatters, whose cost depends on how scattered their indices are.
+
+Where the indices' values are not known, they are taken to be uniformly random.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from memorywall.units import DRAM_BURST_BYTES, SECTOR_BYTES
+from memorywall.workloads.aten.launches import Launches, Rule
+from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
+from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, views_in
+from memorywall.workloads.aten.sorting import compact, sort_keys
+from memorywall.workloads.ops.library import Scattered
+from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.selection import INDEX_BYTES
+
+WARP = 32
+WINDOW = 2**18  # about as many look-ups as a large GPU has in flight
+_MOST_UNSORTED_ROWS = 3072
+_LINE_BYTES, _FEW_LINES = 128, 200
+_ALONG_AN_AXIS = (
+    *("gather", "scatter", "scatter_add", "scatter_reduce"),
+    *("index_select", "index_add", "index_copy", "index_fill", "index_reduce"),
+)
+
+
+class IndexedAxis(NamedTuple):
+    index: View
+    size: int
+    stride_bytes: int
+
+
+def indexed_axes(operator: Operator) -> list[IndexedAxis]:
+    """The axes of the table that the operator's integer indices select along, if it has any."""
+    name, (table, *others) = operator.base_name.strip("_"), operator.arguments or (None,)
+
+    def axis(place: int, index: View) -> IndexedAxis:
+        return IndexedAxis(index, table.shape[place], table.strides[place] * table.item_bytes)
+
+    if not isinstance(table, View) or not table.shape or not table.elements:
+        return []
+    if name in ("index", "unsafe_index", "index_put", "index_put_impl", "unsafe_index_put"):
+        given = [(place, it) for place, it in enumerate(others[0] or ()) if isinstance(it, View)]
+        return [] if any(it.item_bytes == 1 for _, it in given) else [axis(*it) for it in given]
+    if name in _ALONG_AN_AXIS:
+        return [axis(others[0], others[1])]
+    if name in ("embedding", "embedding_bag", "embedding_bag_forward_only"):
+        return [axis(0, others[0])]
+    if name in ("take", "put"):
+        return [IndexedAxis(others[0], table.elements, table.item_bytes)]
+    return []
+
+
+def _distinct(draws: float, among: float) -> float:
+    """The expected number of different values in so many uniform draws."""
+    return min(-among * math.expm1(-draws / among) + 0.5, draws, among)
+
+
+class _Access(NamedTuple):
+    """`touched` is the part of the table that is used, and `run_bytes` what one index moves in one piece."""
+
+    touched: View
+    scattered: Scattered
+    run_bytes: int
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `Launches.sweep`."""
+        return {"table": self.touched, "scattered": self.scattered}
+
+    @property
+    def order(self) -> str:
+        """Random, if most of a warp's small pieces lie in different sectors."""
+        is_random = self.run_bytes < DRAM_BURST_BYTES and self.scattered.sector_share > 0.5
+        return "random" if is_random else "ordered"
+
+
+def _access(table: View, axes: Sequence[IndexedAxis], elements: int, seen: IndexStatistics | None) -> _Access:
+    """So many `elements` of the table are moved. Each slice of it that lies outside the axes is a region."""
+    whole = table.stored_elements * table.item_bytes
+    region = min(max((it.size * it.stride_bytes for it in axes), default=whole), whole) or table.item_bytes
+    run = max(min((it.stride_bytes for it in axes), default=0), table.item_bytes)
+    index = axes[0].index if axes else table
+    if index.elements == elements and index.stored_elements == elements and run > table.item_bytes:
+        run, seen = table.item_bytes, seen and seen._replace(burst_share=1.0)  # each column has its own
+    regions, picks = max(whole // region, 1), elements * table.item_bytes / run
+    region = max(region * (seen.span_share if seen else 1), DRAM_BURST_BYTES)
+    burst = max(run, DRAM_BURST_BYTES)
+    touched = regions * burst * _distinct(picks / regions, max(region / burst, 1))
+    sector_share = seen.sector_share if seen else _distinct(WARP, region / SECTOR_BYTES) / WARP
+    missed = picks * burst * (seen.burst_share if seen else 1)
+    if seen and regions == 1:
+        touched = min(touched, missed)
+    requested = picks * (run if run >= SECTOR_BYTES else SECTOR_BYTES * sector_share)
+    part = table._replace(shape=(math.ceil(min(touched, whole) / table.item_bytes),), strides=(1,))
+    return _Access(part, Scattered(requested, missed, region, sector_share), run)
+
+
+def _accessed(out: Launches, table: View, elements: int) -> _Access:
+    return _access(table, indexed_axes(out.operator), elements, out.operator.indices)
+
+
+def _effort(out: Launches) -> int:
+    """PyTorch's general indexing kernels spend more instructions on an address than `gather` does."""
+    name = out.operator.base_name.strip("_")
+    return (
+        3
+        if name in ("index_add", "index_reduce", "index_copy")
+        else 1 + ("index" in name and "select" not in name)
+    )
+
+
+def _indices(out: Launches, given: Any) -> list[View]:
+    """Advanced indexing first widens integers to int64, and turns a mask into a list of places."""
+    views = []
+    for view in views_in(given):
+        if view.item_bytes == 1:
+            compact(out, view, view := out.temporary((view.elements // 2 + 1,), "int64"))
+        elif view.dtype != "int64":
+            elementwise(out, [view], view := out.temporary(view.shape, "int64"))
+        views.append(view)
+    return views
+
+
+def _gather(out: Launches, table: View, indices: list[View], result: View) -> None:
+    if not result.elements:
+        return
+    access = _accessed(out, table, result.elements)
+    reads, width = [access.touched, *indices], access.run_bytes // table.item_bytes
+    if not indexed_axes(out.operator):  # by a mask, which keeps the order
+        out.sweep("ordered_gather", 1, result.elements, [table, *indices], [result], depth=2)
+    elif access.run_bytes % 16 == 0 and len(indices) == 1 and width == table.elements // table.shape[0]:
+        out.sweep("looking_up", result.elements // width, width, reads, [result], **access.options)
+    else:
+        family = f"{access.order}_gather"
+        out.sweep(family, 1, result.elements, reads, [result], depth=_effort(out), **access.options)
+
+
+def embedding(out: Launches, table: View, places: View, *_: Any) -> None:
+    _gather(out, table, [places], out.result((*places.shape, table.shape[1]), table.dtype))
+
+
+def select(out: Launches, x: View, axis: int, places: View, *_: Any) -> None:
+    _gather(out, x, [places], out.result((places.elements * x.elements // x.shape[axis],), x.dtype))
+
+
+def index(out: Launches, x: View, indices: Any) -> None:
+    _gather(out, x, _indices(out, indices), out.result_like(x))
+
+
+def gather(out: Launches, x: View, *others: Any) -> None:
+    """Also `take`."""
+    places = next(views_in(others))
+    _gather(out, x, [places], out.result(places.shape, x.dtype))
+
+
+def _scattered_elements(out: Launches, target: View, reads: list[View]) -> int:
+    """The values may be one number, or be broadcast."""
+    axes = indexed_axes(out.operator)
+    picks = max(it.index.elements for it in axes)
+    if out.operator.base_name.startswith(("scatter", "put")):
+        return picks
+    return max(picks * target.elements // math.prod(it.size for it in axes), *(it.elements for it in reads))
+
+
+def _write(out: Launches, access: _Access, elements: int, reads: list[View], kind: str, depth: int) -> None:
+    """Writes to one cache line take turns, which decides the time if there are few lines."""
+    lines = access.touched.elements * access.touched.item_bytes / _LINE_BYTES
+    if lines < _FEW_LINES * (1 + (kind == "scatter")) and access.run_bytes < SECTOR_BYTES < elements / lines:
+        turns = elements / WARP / (lines + 15) * (2.5 if kind == "scatter" else 1)
+        return out.routine(
+            Routine("contended_atomics", turns, elements * INDEX_BYTES), reads, [access.touched]
+        )
+    # L2 must fetch a sector that is added to, or of which only a part is written.
+    reads = [access.touched, *reads] if kind == "atomics" or access.order == "random" else reads
+    return out.sweep(
+        f"{access.order}_{kind}", 1, elements, reads, [access.touched], depth=depth, **access.options
+    )
+
+
+def scatter(out: Launches, target: View, *others: Any) -> None:
+    """Also `index_put`, `index_add` and their like."""
+    name, reads = out.operator.base_name, list(views_in(others))
+    if not name.endswith("_"):
+        elementwise(out, [target], target := out.result_like(target))
+    if not indexed_axes(out.operator):  # by a mask
+        if "masked" in name or all(it.shape for it in reads):
+            compact(out, reads[0], out.temporary((reads[0].elements // 2 + 1,), "int64"))
+        return out.sweep("ordered_scatter", 1, target.elements, reads, [target])
+    if not (elements := _scattered_elements(out, target, reads)):
+        return None
+    access = _accessed(out, target, elements)
+    if "index_put" in name and others[2]:
+        # It sorts the indices, so that the sums are deterministic. A warp then adds each row.
+        picks = max(elements * target.item_bytes // access.run_bytes, 1)
+        sort_keys(
+            out, picks, math.ceil((target.elements * picks // elements).bit_length() / 8), 2 * INDEX_BYTES
+        )
+        rows = [access.touched, *reads]
+        return out.sweep("sorted_sums", 1, max(elements + 128 * picks, 1), rows, rows[:1])
+    if "add" in name:  # 16-bit values are added in pairs
+        return _write(out, access, elements, reads, "atomics", _effort(out) + (target.item_bytes == 2))
+    if "reduce" in out.operator.name:  # only sums have an instruction, so others loop on a compare-and-swap
+        twice = access.scattered._replace(requested_bytes=2.4 * access.scattered.requested_bytes)
+        return _write(out, access._replace(scattered=twice), elements, reads, "atomics", 4)
+    return _write(out, access, elements, reads, "scatter", _effort(out))
+
+
+def histogram(out: Launches, x: View, *others: Any) -> None:
+    """Also `bincount`, which first finds the range. Few bins are counted in each block's shared memory."""
+    is_count = out.operator.base_name == "bincount"
+    for _ in range(2 * is_count):
+        out.sweep("long_sums", 1, x.elements, [x], [out.temporary((1,), x.dtype)])
+    fill(out, bins := out.result((1 if is_count else others[0],), x.dtype))
+    access = _access(bins._replace(shape=(max(bins.elements, 2**12),)), [], x.elements, None)
+    out.sweep("random_atomics", 1, x.elements, [access.touched, x], [access.touched], **access.options)
+
+
+def embedding_bag(out: Launches, table: View, places: View, offsets: View, *_: Any) -> None:
+    elements = places.elements * table.shape[1]
+    access, result = (
+        _accessed(out, table, elements),
+        out.result((offsets.elements, table.shape[1]), table.dtype),
+    )
+    reads = [access.touched, places]
+    out.sweep("ordered_gather", 1, elements, reads, [result], **access.options)
+
+
+def _add_rows(out: Launches, gradient: View, places: View, rows: int, key_bytes: int) -> None:
+    width = gradient.shape[-1]
+    fill(out, result := out.result((rows, width), gradient.dtype))
+    touched = result._replace(shape=(min(places.elements, rows) * width,), strides=(1,))
+    if places.elements <= _MOST_UNSORTED_ROWS and key_bytes < INDEX_BYTES:  # a block takes 32 columns
+        out.sweep("adding_columns", math.ceil(width / 32), 32 * places.elements, [gradient], [touched])
+    else:
+        sort_keys(out, places.elements, key_bytes, 2 * INDEX_BYTES)
+        out.sweep("adding_rows", 1, places.elements * width, [gradient], [touched])
+
+
+def embedding_backward(out: Launches, gradient: View, places: View, rows: int, *_: Any) -> None:
+    _add_rows(out, laid_out(out, gradient), places, rows, math.ceil(rows.bit_length() / 8))
+
+
+def embedding_bag_backward(out: Launches, gradient: View, places: View, *others: Any) -> None:
+    _add_rows(out, gradient, places, next(it for it in others if type(it) is int), INDEX_BYTES)
+
+
+def repeat_interleave(out: Launches, counts: View, *_: Any) -> None:
+    out.sweep("device_scan", 1, counts.elements, [counts], [ends := out.temporary(counts.shape, "int64")])
+    result = out.result(counts.shape, "int64")  # a warp writes each run
+    out.sweep("ordered_scatter", 1, max(WARP * counts.elements, result.elements), [counts, ends], [result])
+
+
+_SCATTERS = (
+    *("scatter", "scatter_add", "scatter_reduce", "put", "masked_scatter"),
+    *(
+        "index_put",
+        "_index_put_impl",
+        "_unsafe_index_put",
+        "index_add",
+        "index_copy",
+        "index_fill",
+        "index_reduce",
+    ),
+)
+RULES: dict[str, Rule] = {
+    "embedding": embedding,
+    "embedding_dense_backward": embedding_backward,
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), embedding_bag),
+    **dict.fromkeys(("_embedding_bag_backward", "_embedding_bag_dense_backward"), embedding_bag_backward),
+    "index_select": select,
+    **dict.fromkeys(("gather", "take"), gather),
+    **dict.fromkeys(_SCATTERS, scatter),
+    "histc": histogram,
+}
+# These need their results. A trace shows the operators within them.
+COMPOSITE_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("index", "_unsafe_index", "masked_select"), index),
+    "bincount": histogram,
+    "repeat_interleave": repeat_interleave,
+}

@@ -1,0 +1,108 @@
+"""Dense factorisations and triangular solves, as cuSOLVER and cuBLAS run them.
+
+Each walks along the diagonal. A column waits for the one before it, a panel is updated element by element in
+shared memory, and the rest of the matrix by matmuls. FLOPs are LAPACK's counts for real numbers.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from memorywall.workloads.operand import Operand
+from memorywall.workloads.ops.op import UNMEASURED, Op, Routine
+
+if TYPE_CHECKING:
+    from memorywall.workloads.kernel import Kernel
+
+# A panel's element passes through shared memory about this often, in bytes, whatever its precision.
+PANEL_BYTES = 256
+# The trailing matrix is read and written for each block of columns, and averages a third of the whole.
+_COLUMNS_PER_PASS = 3 * 256
+_MOST_LOOPED_SOLVES = 8
+
+
+def blocked(family: str, batch: int, steps: int, elements: int, flops: float) -> Routine:
+    """A blocked algorithm of `steps` columns, on matrices of so many `elements`."""
+    return Routine(
+        family, steps, batch * elements * PANEL_BYTES, batch * flops, rewrites=steps / _COLUMNS_PER_PASS
+    )
+
+
+def potrf(batch: int, n: int) -> Routine:
+    """Cholesky."""
+    return blocked("potrf" if batch == 1 else "potrf_batched", batch, n, n * n + 256, n**3 / 3)
+
+
+def getrf(batch: int, m: int, n: int) -> Routine:
+    """LU with partial pivoting. PyTorch gives small batches to cuBLAS, and the others to MAGMA."""
+    short, long = sorted((m, n))
+    if batch > 1 and 16 < n <= 32:  # a warp keeps such a matrix in registers
+        return blocked("getrf_small", batch, short // 4, m * n // 2, long * short**2 - short**3 / 3)
+    is_small = n <= 32 or (batch <= 16 and n <= 128)
+    family = "getrf" if batch == 1 else "getrf_small" if is_small else "getrf_batched"
+    return blocked(family, batch, short, m * n, long * short**2 - short**3 / 3)
+
+
+def trsm(batch: int, n: int, sides: int) -> Routine:
+    """A triangular solve for so many right-hand `sides`. A few large matrices are solved in turn."""
+    if batch > _MOST_LOOPED_SOLVES or (batch > 1 and n < 64):
+        return blocked("trsm_batched", batch, n, n * (sides + 16), n * n * sides)
+    routine = blocked("trsm" if sides > 1 else "trsv", batch, n, n * sides, n * n * sides)
+    return routine._replace(steps=batch * n)
+
+
+def syrk(batch: int, n: int, k: int) -> Routine:
+    """A symmetric rank-k update, which computes one triangle of its result."""
+    return Routine("syrk", k, batch * n * k * PANEL_BYTES, batch * n * (n + 1) * k, rereads=n / 4096)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver(Op):
+    """`shapes` gives the rows and columns of its inputs. The last one is overwritten by the result."""
+
+    shapes: Callable[["Kernel"], dict[str, tuple[int, int]]]
+    options: tuple[str, ...] = ("batch",)
+    like: str = "gemm"
+
+    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+        shapes = self.shapes(kernel)
+        return tuple(
+            Operand(name, kernel.dtype, (kernel.batch * rows, columns), written=place == len(shapes))
+            for place, (name, (rows, columns)) in enumerate(shapes.items(), 1)
+        )
+
+    def flops(self, kernel: "Kernel") -> int:
+        routine = self.routine(kernel)
+        return round(routine.flops) if routine else 0
+
+
+def _records(name: str) -> Callable[["Kernel"], str]:
+    return lambda it: name if it.batch == 1 and max(it.m, it.n, it.k) <= 2**15 else UNMEASURED
+
+
+_PRECISIONS = ("fp64", "fp32")
+OPS = (
+    Solver(
+        "potrf",
+        sizes=("n",),
+        shapes=lambda it: {"A": (it.n, it.n)},
+        routine=lambda it: potrf(it.batch, it.n),
+        error_class=_records("factorisations"),
+        precisions=_PRECISIONS,
+    ),
+    Solver(
+        "trsm",
+        shapes=lambda it: {"A": (it.m, it.m), "B": (it.m, it.n)},
+        routine=lambda it: trsm(it.batch, it.m, it.n),
+        error_class=_records("factorisations"),
+        precisions=_PRECISIONS,
+    ),
+    Solver(
+        "syrk",
+        sizes=("n", "k"),
+        shapes=lambda it: {"A": (it.n, it.k), "C": (it.n, it.n)},
+        routine=lambda it: syrk(it.batch, it.n, it.k),
+        error_class=_records("factorisations"),
+        precisions=_PRECISIONS,
+    ),
+)
