@@ -35,8 +35,8 @@ class GpuEvent(NamedTuple):
     bytes: int
 
 
-class Transfer(NamedTuple):
-    """A copy between the host and the GPU."""
+class TransferKind(NamedTuple):
+    """The direction of a copy between the host and the GPU, and the kind of host memory."""
 
     to_device: bool
     is_pinned: bool
@@ -47,7 +47,7 @@ class Transfer(NamedTuple):
         return f"transfer, {direction} ({'pinned' if self.is_pinned else 'pageable'})"
 
 
-TRANSFERS = {it.name: it for it in (Transfer(*case) for case in product((True, False), repeat=2))}
+TRANSFERS = {it.name: it for it in (TransferKind(*case) for case in product((True, False), repeat=2))}
 
 
 class Activity(NamedTuple):
@@ -214,7 +214,7 @@ def _transfer(event: GpuEvent, launcher: TraceEvent | None, start: float) -> Tra
     views = views_in(launcher.arguments if launcher and launcher.name in _COPYING else ())
     if not (size := event.bytes or next((it.elements * it.item_bytes for it in views), 0)):
         return None
-    name = Transfer(to_device=bool(direction[1]), is_pinned="Pageable" not in event.name).name
+    name = TransferKind(to_device=bool(direction[1]), is_pinned="Pageable" not in event.name).name
     return TraceEvent(name, start, start, (_view("uint8", [size], None),), None, event.duration)
 
 
