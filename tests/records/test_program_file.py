@@ -8,6 +8,7 @@ import pytest
 from memorywall import InputError, load_program, predict
 
 FIXTURE = Path(__file__).parent / "fixtures/program-format-1/step.json"
+FORMAT_2 = Path(__file__).parent / "fixtures/program-format-2/step.json"
 
 
 def test_format_1_still_reads():
@@ -17,6 +18,35 @@ def test_format_1_still_reads():
     assert next(it for it in program.recording.operators if it.name == "clamp").arguments[2] == math.inf
     # The weights and their momentum, and the input.
     assert program.footprint.weights == 4 * (2 * 513 * 2048 + 4096 * 512)
+
+
+def test_format_2_reads_and_saves_whole(tmp_path):
+    program = load_program(FORMAT_2)
+    operators = {it.base_name: it for it in program.recording.operators}
+    assert program.recording.calls == 8 and {it.times for it in program.recording.operators} == {1, 6}
+    assert operators["embedding"].indices == (0.5, 0.75, 1.0)
+    assert operators["_scaled_dot_product_cudnn_attention"].attention.needs_gradient
+    program.save(tmp_path / "step.json")
+    assert json.loads((tmp_path / "step.json").read_text()) == json.loads(FORMAT_2.read_text())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda it: it.update(times=9), "times has 9"),
+        (lambda it: it.update(indices={"distinct_share": 2, "jump_share": 0, "span_share": 0}), "0 to 1"),
+        (lambda it: it["attention"].update(backends=["fast"]), "a backend is"),
+        (lambda it: it["arguments"].pop(), "not those of fused attention"),
+        (lambda it: it.update(name="mm"), "not those of fused attention"),
+        (lambda it: it["arguments"][1].update(shape=[4], strides=[1]), "not those of fused attention"),
+    ],
+)
+def test_damage_to_what_format_2_added_is_refused(tmp_path, damage, message):
+    document = json.loads(FORMAT_2.read_text())
+    damage(next(it for it in document["operators"] if "attention" in it))
+    (tmp_path / "p.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match=message):
+        load_program(tmp_path / "p.json")
 
 
 def test_saving_changes_nothing_and_compression_no_answer(tmp_path):

@@ -11,8 +11,8 @@ from memorywall.records.program_file import TorchProgram
 def capture(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> TorchProgram:
     """The calls that `function(*arguments, **named)` would make on a GPU, in the steady state.
 
-    The function is called twice, and the second call is recorded. Its tensors may be on `meta`, the CPU or a
-    GPU. Weights, gradients and optimiser state are left as they were.
+    The function is called until its calls repeat: twice, unless it does some work only every Nth call. Its
+    tensors may be on `meta`, the CPU or a GPU. Weights, gradients and optimiser state are left as they were.
     """
     if not callable(function):
         raise InputError(

@@ -151,6 +151,7 @@ class Originals:
             cells = zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
             return [
                 *cells,
+                (name, vars(thing)),
                 (name, thing.__defaults__),
                 (name, thing.__kwdefaults__),
                 *self._globals_of(thing),

@@ -1,5 +1,6 @@
 """Sees every operator below autograd, runs it on `meta`, and writes it down."""
 
+from bisect import bisect_left
 from functools import cache, partial
 from typing import Any
 
@@ -8,12 +9,14 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from memorywall.capturing.attention import OPTIONS
 from memorywall.capturing.originals import Originals
 from memorywall.capturing.places import Places
 from memorywall.capturing.replay import described, in_schema_order, name_of
 from memorywall.capturing.shapes import SHAPES, with_cuda_layouts
+from memorywall.capturing.steady_state import Period
 from memorywall.capturing.storages import Storages
-from memorywall.capturing.values import value_of
+from memorywall.capturing.values import history_of, value_of
 from memorywall.errors import InputError
 from memorywall.workloads.aten.recording import ITEM_BYTES, Operator, Recording, Storage, View, with_views
 
@@ -35,7 +38,9 @@ class OperatorRecorder(TorchDispatchMode):
         super().__init__()
         self.operators: list[Operator] = []
         self.storages = Storages()
-        self._uses_tf32 = False
+        self._uses_tf32, self._call_start = False, 0
+        # In this call and outside the optimiser: whether Python has read a tensor, and what lay behind it.
+        self._has_answered, self._behind_answers = False, list[Any]()
         self._places, self._originals = places, originals
         # Lone numbers on the host into which the device has written. The tensor is held to keep its id.
         self._promoted: dict[int, tuple[Tensor, Tensor]] = {}
@@ -43,6 +48,23 @@ class OperatorRecorder(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # this spares the import of the compiler
+
+    def start_call(self) -> int:
+        self._call_start, self._has_answered, self._behind_answers = len(self.operators), False, []
+        return self._call_start
+
+    def behind_answers(self) -> list[Any]:
+        """This differs from one call to the next if Python reads a counter that is kept in a tensor."""
+        return self._behind_answers if self._has_answered else []
+
+    def answer(self, tensor: Tensor, use: str) -> Tensor:
+        """The numbers of a tensor that Python reads."""
+        numbers = self.value(tensor, use)
+        with torch._C.DisableTorchFunction():
+            view = self.storages.view_of(self._on_device(tensor))
+        self._has_answered = True
+        self._behind_answers.append(len(history_of(view, self.operators, self.storages)[1]))
+        return numbers
 
     def value(self, tensor: Tensor, use: str) -> Tensor:
         with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
@@ -65,6 +87,9 @@ class OperatorRecorder(TorchDispatchMode):
         if self._is_of_host(func, tensors, args, kwargs):
             for tensor in changed:
                 self._originals.keep_number(tensor)
+            if not self._places.in_optimiser:
+                self._has_answered |= func in _QUESTIONS
+                self._behind_answers += [repr(it.item()) for it in tensors]
             result = func(*args, **kwargs)
             # Such a draw decides whether to drop a layer. The median gives the same program every time.
             return result.fill_(0.5) if func._opname == "rand" else result
@@ -72,7 +97,7 @@ class OperatorRecorder(TorchDispatchMode):
             return self._on_device(args[0], is_known=True)
         if func in _QUESTIONS:
             return func(
-                *tree_map_only(Tensor, lambda it: self.value(it, "a number or a branch"), args), **kwargs
+                *tree_map_only(Tensor, lambda it: self.answer(it, "a number or a branch"), args), **kwargs
             )
         target = args[0] if args else None
         if not all(it.is_meta for it in tensors):
@@ -108,7 +133,7 @@ class OperatorRecorder(TorchDispatchMode):
         return self.storages.twin_of(tensor if tensor.dim() else tensor.detach().clone(), is_known)
 
     def _recorded(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if len(self.operators) > 2 * MAX_OPERATORS:
+        if len(self.operators) - self._call_start > MAX_OPERATORS:
             raise InputError(
                 f"the function is past the limit of {MAX_OPERATORS:,} operators. Capture one step."
             )
@@ -122,7 +147,7 @@ class OperatorRecorder(TorchDispatchMode):
         results = tuple(it if isinstance(it, View) else None for it in results)
         is_view = not func._schema.is_mutable and known == len(self.storages.all)
         if not is_view and torch.Tag.inplace_view not in func.tags:
-            self.operators.append(Operator(name, arguments, results, module, phase))
+            self.operators.append(Operator(name, arguments, results, module, phase, attention=OPTIONS.get()))
             self.storages.operators += 1
         return result
 
@@ -153,11 +178,27 @@ class OperatorRecorder(TorchDispatchMode):
                 "function for them with `torch.library.register_fake`, or leave it out of the function."
             ) from None
 
-    def since(self, start: int) -> Recording:
-        """The operators from `start` on, with the storages that are alive during them."""
-        count = len(self.operators)
-        alive = [place for place, it in enumerate(self.storages.all) if it.end is None or it.end > start]
-        renumbered = {place: new for new, place in enumerate(alive)}
+    def recording_of(self, period: Period) -> Recording:
+        """The operators of these calls, with the storages that are alive during them."""
+        kept = [place for call, _ in period for place in range(call.start, call.start + len(call.operators))]
+        if not kept:
+            raise InputError("the function calls no operator on an array. Give one that does the work.")
+        storages, renumbered, outliving = list[Storage](), {}, period[-1][0].alive
+        for place, it in enumerate(self.storages.all):
+            # A tensor of the user's was there all along, even if no call touched it until now.
+            first = 0 if it.first < 0 and it.end is None and place in outliving else bisect_left(kept, it.met)
+            end = (
+                len(kept) + 1
+                if place in outliving
+                else bisect_left(kept, kept[-1] + 1 if it.end is None else it.end)
+            )
+            if first < end:
+                made_in = self.operators[it.first].phase if 0 <= it.first < len(self.operators) else ""
+                kind = it.kind or (
+                    "inputs" if it.first < 0 else "workspace" if made_in == "optimiser" else "activations"
+                )
+                renumbered[place] = len(storages)
+                storages.append(Storage(it.name, kind, it.bytes, first, end))
 
         def moved(view: View) -> View:
             if view.dtype not in ITEM_BYTES:
@@ -165,17 +206,10 @@ class OperatorRecorder(TorchDispatchMode):
             return view._replace(storage=renumbered[view.storage])
 
         operators = tuple(
-            it._replace(arguments=with_views(it.arguments, moved), results=with_views(it.results, moved))
-            for it in self.operators[start:]
-        )
-        if not operators:
-            raise InputError("the function calls no operator on an array. Give one that does the work.")
-        storages = []
-        for it in (self.storages.all[place] for place in alive):
-            first, end = max(it.met, start), count + 1 if it.end is None else it.end
-            made_in = self.operators[it.first].phase if 0 <= it.first < count else ""
-            kind = it.kind or (
-                "inputs" if it.first < 0 else "workspace" if made_in == "optimiser" else "activations"
+            it._replace(
+                arguments=with_views(it.arguments, moved), results=with_views(it.results, moved), times=times
             )
-            storages.append(Storage(it.name, kind, it.bytes, first - start, end - start))
-        return Recording(operators, tuple(storages), self._uses_tf32)
+            for call, times in period
+            for it in call.operators
+        )
+        return Recording(operators, tuple(storages), self._uses_tf32, sum(times for _, times in period))

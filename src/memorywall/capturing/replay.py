@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from memorywall.capturing.counters import plain
 from memorywall.workloads.aten.recording import Operator, View
 
 _DEVICE = "device"
@@ -30,7 +31,7 @@ def described(value: Any, view_of: Callable[[Tensor], View]) -> Any:
         return str(value)
     if isinstance(value, torch.device):
         return _DEVICE
-    return value if isinstance(value, bool | int | float | str) else None
+    return plain(value) if isinstance(value, bool | int | float | str) else None
 
 
 def overload_of(operator: Operator) -> Any:

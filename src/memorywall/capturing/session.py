@@ -1,7 +1,8 @@
-"""Runs a function twice under everything that capturing needs, and puts all back afterwards."""
+"""Runs a function under everything that capturing needs, and puts all back afterwards."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -9,12 +10,16 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_leaves
 
+from memorywall.capturing.attention import special_masks
+from memorywall.capturing.counters import Counters
 from memorywall.capturing.cuda_rules import cuda_rules
+from memorywall.capturing.file_guard import guarding_files
 from memorywall.capturing.interface import AsOnGpu
 from memorywall.capturing.originals import Originals
 from memorywall.capturing.places import Places
 from memorywall.capturing.recorder import OperatorRecorder
 from memorywall.capturing.stand_ins import StandIns
+from memorywall.capturing.steady_state import FunctionCall, steady_period
 from memorywall.errors import InputError, note
 from memorywall.workloads.aten.recording import Recording
 
@@ -27,6 +32,7 @@ def record(function: Callable[..., Any], arguments: Sequence[Any], named: Mappin
     with ExitStack() as stack:
         stack.callback(_CAPTURING.release)
         stack.enter_context(cuda_rules())
+        stack.enter_context(special_masks())
         return _Session(stack).record(function, arguments, named)
 
 
@@ -35,6 +41,7 @@ class _Session:
         self.stack, self.originals, self.places = stack, Originals(), Places()
         self.recorder = OperatorRecorder(self.places, self.originals)
         self.stand_ins = StandIns(self.recorder.storages, stack)
+        self.counters, self._calls, self._written = Counters(self.originals), 0, set[str]()
         self._ignored = torch._C.DisableTorchFunction
 
     def record(
@@ -57,12 +64,25 @@ class _Session:
         ):
             stack.enter_context(hook)
         with AsOnGpu(self.stand_ins, self.recorder), self.recorder:
-            function(*arguments, **named)
-            start = len(self.recorder.operators)
+            period = steady_period(
+                partial(self._call, function, arguments, named), self.counters, self._has_optimiser
+            )
+        return self.recorder.recording_of(period)
+
+    def _call(
+        self, function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]
+    ) -> FunctionCall:
+        behind_last_answers, start = self.recorder.behind_answers(), self.recorder.start_call()
+        self._calls += 1
+        with guarding_files(self._written, only_those=self._calls > 2), self.counters.watching() as observed:
             result = function(*arguments, **named)
-        recording = self.recorder.since(start)
-        del result  # the caller would hold it to the end
-        return recording
+        alive = self.recorder.storages.alive()
+        del result  # the caller holds it to the end of the call
+        observed.is_opaque |= self.recorder.behind_answers() != behind_last_answers
+        return FunctionCall(start, self.recorder.operators[start:], alive, observed)
+
+    def _has_optimiser(self) -> bool:
+        return any(issubclass(type(it), torch.optim.Optimizer) for it in self.originals.seen.values())
 
     def _mend_caches(self, error: type[BaseException] | None, *_: Any) -> None:
         """The function may have left a tensor where nothing puts it back, as in an `lru_cache`."""

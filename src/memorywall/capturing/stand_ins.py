@@ -22,6 +22,8 @@ class StandIns:
 
     def replace(self, tensor: Tensor, even_a_number: bool = False) -> None:
         """A lone number on the CPU stays there, as it would beside a GPU."""
+        if type(tensor).__name__ == "CausalBias":  # it only names a mask, and its numbers are never read
+            return
         if self._storages.holds(tensor):
             return
         is_number = tensor.is_cpu and not (tensor.dim() or (tensor.requires_grad and tensor.is_leaf))

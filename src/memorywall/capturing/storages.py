@@ -48,6 +48,10 @@ class Storages:
     def holds(self, tensor: Tensor) -> bool:
         return _storage_of(tensor)._cdata in self._alive
 
+    def alive(self) -> dict[int, int]:
+        """The bytes of each storage that is alive now, by its place."""
+        return {place: self.all[place].bytes for place in list(self._alive.values())}
+
     def outliving(self) -> list[Tensor]:
         """The tensors that something still holds, once all else is put back."""
         self._watched.clear()

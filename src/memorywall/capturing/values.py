@@ -17,8 +17,8 @@ from memorywall.workloads.aten.recording import Operator, View, views_in
 _MOST_BYTES = 2**30
 
 
-def value_of(view: View, operators: Sequence[Operator], storages: Storages, use: str) -> Tensor:
-    """Runs, on the CPU, just those of the operators that led to it. `use` says what wants the numbers."""
+def history_of(view: View, operators: Sequence[Operator], storages: Storages) -> tuple[set[int], list[int]]:
+    """The storages that a tensor's numbers depend on, and the places of the operators, latest first."""
     needed, steps = {view.storage}, []
     for place in reversed(range(len(operators))):
         written = {it.storage for it in _written_by(operators[place])} & needed
@@ -27,6 +27,12 @@ def value_of(view: View, operators: Sequence[Operator], storages: Storages, use:
             needed.update(
                 it.storage for it in views_in((operators[place].arguments, operators[place].results))
             )
+    return needed, steps
+
+
+def value_of(view: View, operators: Sequence[Operator], storages: Storages, use: str) -> Tensor:
+    """Runs, on the CPU, just those of the operators that led to it. `use` says what wants the numbers."""
+    needed, steps = history_of(view, operators, storages)
     tracked = {place: storages.all[place] for place in needed}
     views = [view, *(it for place in steps for it in views_in(operators[place].arguments))]
     *_, asker = frames = outside_frames()

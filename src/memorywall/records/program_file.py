@@ -1,15 +1,21 @@
 """A captured PyTorch program, and its JSON. Reading one needs no PyTorch."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from memorywall.errors import InputError
+from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.device import Device
+from memorywall.hardware.relatives import platform_of
 from memorywall.records.json_file import check_format, fields, listed, write_document
-from memorywall.workloads.aten.lowering import OperatorCall, lowered
+from memorywall.workloads.aten import convolutions
+from memorywall.workloads.aten.attention import SIGNATURES, arguments_of
+from memorywall.workloads.aten.attention_backends import HOPPER, Platform
+from memorywall.workloads.aten.attention_rewrite import with_attention_for
+from memorywall.workloads.aten.lowering import Lowered, OperatorCall, lowered
 from memorywall.workloads.aten.recording import (
     BACKENDS,
     ITEM_BYTES,
@@ -24,7 +30,7 @@ from memorywall.workloads.aten.recording import (
     views_in,
 )
 from memorywall.workloads.program import Program
-from memorywall.workloads.task_graph import brief
+from memorywall.workloads.task_graph import TaskGraph, brief
 
 FORMAT = 2
 MAX_SIZE = 2**48  # of a storage in bytes, and of a tensor in elements
@@ -38,19 +44,53 @@ class TorchProgram(Program):
     calls: tuple[OperatorCall, ...] = field(kw_only=False)
     recording: Recording
     buffer_kinds: tuple[str, ...]
+    # What was captured, before any card chose its kernels. A trace has none.
+    captured: Recording | None = None
+    lowering: Lowered | None = None
+    # The same program on each platform that has been asked about, and with each limit on its memory.
+    _variants: dict[tuple[Platform, float], "TorchProgram"] = field(default_factory=dict)
 
     @staticmethod
-    def recorded(recording: Recording) -> "TorchProgram":
-        made = lowered(recording)
+    def recorded(captured: Recording, platform: Platform = HOPPER, room: float = math.inf) -> "TorchProgram":
+        recording = with_attention_for(captured, platform)
+        made = lowered(recording, platform, room)
         if not made.calls:
             raise InputError("the program launches no kernel. Give one that does the work.")
-        return TorchProgram(
-            made.calls, tuple(made.buffers), "programs", recording=recording, buffer_kinds=tuple(made.kinds)
+        program = TorchProgram(
+            made.calls,
+            tuple(made.buffers),
+            "programs",
+            recording=recording,
+            buffer_kinds=tuple(made.kinds),
+            captured=captured,
+            lowering=made,
         )
+        program._variants[platform, room] = program
+        return program
 
     def on(self, device: Device) -> "TorchProgram":
-        """The program as PyTorch runs it on that device."""
-        return self.within(device.product_precisions)
+        """The program as PyTorch runs it on that device, with that device's kernels and workspaces."""
+        if not self.captured:
+            return self.within(device.product_precisions)
+        platform, capacity = Platform(*platform_of(device)), capacity_of(device)
+        program = self._variant(platform, math.inf)
+        has_convolutions = any(it.base_name in convolutions.RULES for it in self.captured.operators)
+        if has_convolutions and program.lowering and not capacity.holds(program.footprint.total):
+            lean = self._variant(platform, capacity.usable - program.lowering.library_bytes)
+            program = lean if capacity.holds(lean.footprint.total) else program
+        return program.within(device.product_precisions)
+
+    def _variant(self, platform: Platform, room: float) -> "TorchProgram":
+        if (platform, room) not in self._variants:
+            made = TorchProgram.recorded(self.captured or self.recording, platform, room)
+            self._variants[platform, room] = replace(made, _variants=self._variants)
+        return self._variants[platform, room]
+
+    def task_graph(self, seconds: Sequence[float]) -> TaskGraph:
+        """`seconds` may be a prediction's for a card on which the program launches other kernels."""
+        count = len(seconds) if isinstance(seconds, Sized) else None
+        alike = (it for it in (self, *self._variants.values()) if len(it.calls) == count)
+        return Program.task_graph(next(alike, self), seconds)
 
     def within(self, precisions: Collection[str]) -> "TorchProgram":
         """PyTorch takes tf32 only where the card has it."""
@@ -65,7 +105,7 @@ class TorchProgram(Program):
 
     def save(self, path: str | Path) -> None:
         """As JSON, which is compressed if the name ends in `.gz`."""
-        operators, storages, tf32, calls = self.recording
+        operators, storages, tf32, calls = self.captured or self.recording
         document = {
             "format": FORMAT,
             "tf32": tf32,
@@ -122,7 +162,10 @@ def recording_in(path: Path, document: Any) -> Recording:
         for number, entry in enumerate(listed(document, "operators"), 1):
             where = f"operator {number}"
             given = fields("it", entry, Operator._fields[: -len(_OPTIONAL)], _OPTIONAL)
-            operators.append(_operator(given, storages, number - 1, calls))
+            operator = _operator(given, storages, number - 1, calls)
+            operators.append(
+                _checked_attention(_from_format_1(operator) if document["format"] == 1 else operator)
+            )
     except InputError as error:
         raise InputError(f"{path}, {where}: {error} Capture it again.") from None
     return Recording(tuple(operators), tuple(storages), document["tf32"] is True, calls)
@@ -150,11 +193,37 @@ def _operator(given: dict[str, Any], storages: list[Storage], place: int, calls:
 def _attention(entry: Any) -> AttentionOptions:
     given = fields("attention", entry, AttentionOptions._fields)
     return AttentionOptions(
+        given["needs_gradient"] is True,
         tuple(_one_of("a backend", it, BACKENDS) for it in listed(given, "backends")),
         given["has_priority"] is True,
         given["is_lower_right"] is True,
         tuple(_whole("torch_version", it) for it in listed(given, "torch_version")),
     )
+
+
+def _from_format_1(operator: Operator) -> Operator:
+    """That format has only an H100's choice. If that is the efficient kernel, no other was allowed."""
+    given = arguments_of(operator)
+    if "needs_gradient" not in given:
+        return operator
+    backends = BACKENDS if "cudnn" in operator.name else ("efficient", "math")
+    return operator._replace(attention=AttentionOptions(given["needs_gradient"] is True, backends))
+
+
+def _checked_attention(operator: Operator) -> Operator:
+    """Fused attention is rewritten for each card, so its arguments must be those of its schema."""
+    given = arguments_of(operator)
+    if operator.attention or "log_sumexp" in given:
+        tensors = [given.get(it) for it in ("q", "k", "v", "gradient") if it in given or it == "v"]
+        if not (
+            len(operator.arguments) == len(SIGNATURES.get(operator.name, ()))
+            and all(isinstance(it, View) and len(it.shape) == 4 and it.elements for it in tensors)
+            and all(isinstance(given.get(it), View | None) for it in ("mask", "log_sumexp"))
+            and isinstance(given["dropout"], int | float)
+            and len(list(views_in(operator.results))) >= 2
+        ):
+            raise InputError("its arguments or results are not those of fused attention.")
+    return operator
 
 
 def _indices(entry: Any) -> IndexStatistics:

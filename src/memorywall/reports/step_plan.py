@@ -19,6 +19,7 @@ from memorywall.workloads.aten.effects import traits_by_name
 from memorywall.workloads.aten.lowering import lowered
 from memorywall.workloads.aten.portions import portions
 from memorywall.workloads.aten.tasks import Chore, Expense, steady_step
+from memorywall.workloads.aten.unrolling import unrolled
 from memorywall.workloads.steady_step import SteadyStep
 
 # Of a link's rating: in one direction, and in each with both busy. From pinned copies in h100-sxm/link.csv.
@@ -43,7 +44,10 @@ def step_on(program: TorchProgram, device: Device) -> SteadyStep:
             "a profiler's trace does not show which tensors an operator makes, so it cannot be planned. "
             "Save the step with `memorywall.capture(function, *arguments).save(path)`."
         )
-    recording, made = program.recording, lowered(program.recording)
+    if program.captured and program.captured.calls > 1:
+        program = TorchProgram.recorded(unrolled(program.captured))
+    program = program.on(device)
+    recording, made = program.recording, program.lowering or lowered(program.recording)
     seconds = iter(predict_on(program, machine_for(device)).call_seconds)
     expenses = []
     for calls in made.by_operator:
@@ -89,17 +93,21 @@ def figures_of(program: TorchProgram, found: StepPlan, device: Device) -> dict[s
     """`planned` needs the weights on the device at first, even if the plan then keeps them on the host."""
     weights = sum(it.bytes for it in program.recording.storages if it.kind == "weights")
     capacity, peak, plain = capacity_of(device), found.plan.peak_bytes, found.step.plain_bytes
+    # A plan covers a whole period of calls, and its times and transfers are given per call.
+    share = 1.0
+    if program.recording.calls > 1:
+        share = predict_on(program, machine_for(device)).seconds / found.step.plain_seconds
     return {
         "device": device.name,
         "saving": 1 - peak / max(plain, 1),
         "overhead": found.overhead,
         "peak_bytes": peak,
         "baseline_bytes": plain,
-        "seconds": found.plan.seconds,
-        "compute_seconds": found.step.plain_seconds,
-        "recomputing_seconds": found.recomputing_seconds,
-        "fetched_bytes": found.bytes_of("fetch"),
-        "stored_bytes": found.bytes_of("store"),
+        "seconds": share * found.plan.seconds,
+        "compute_seconds": share * found.step.plain_seconds,
+        "recomputing_seconds": share * found.recomputing_seconds,
+        "fetched_bytes": round(share * found.bytes_of("fetch")),
+        "stored_bytes": round(share * found.bytes_of("store")),
         "host_bytes": found.host_bytes,
         "weight_bytes": weights,
         "fits": capacity.holds(max(peak, weights)),

@@ -1,88 +1,122 @@
 """The kernels of fused attention."""
 
 from functools import lru_cache
+from typing import Any
 
 from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
-from memorywall.workloads.aten.recording import View
+from memorywall.workloads.aten.pointwise import elementwise, fill
+from memorywall.workloads.aten.recording import Operator, View
 from memorywall.workloads.kernel import Kernel
 
 _kernel = lru_cache(maxsize=2**12)(Kernel)
 _TILE = 128
+_ALIGNMENT = 8  # in elements: of FlashAttention's heads, and of the rows of the efficient kernel's mask
+_GRADIENT, _LENGTHS = "gradient q k v", "ends_q ends_k max_q max_k"
+# Each operator's arguments, in the order of its schema.
+SIGNATURES = {
+    f"_scaled_dot_product_{name}": arguments.split()
+    for name, arguments in {
+        "cudnn_attention": "q k v mask needs_gradient dropout is_causal debug scale",
+        "efficient_attention": "q k v mask needs_gradient dropout is_causal scale",
+        "flash_attention": "q k v dropout is_causal debug scale",
+        "flash_attention_for_cpu": "q k v dropout is_causal cpu_mask scale",
+        "cudnn_attention_backward": (
+            f"{_GRADIENT} result log_sumexp seed offset mask {_LENGTHS} dropout is_causal scale"
+        ),
+        "efficient_attention_backward": (
+            f"{_GRADIENT} mask result log_sumexp seed offset dropout wanted is_causal scale"
+        ),
+        "flash_attention_backward": (
+            f"{_GRADIENT} result log_sumexp {_LENGTHS} dropout is_causal seed offset scale"
+        ),
+        "flash_attention_for_cpu_backward": f"{_GRADIENT} result log_sumexp dropout is_causal cpu_mask scale",
+    }.items()
+}
 
 
-def _seen(length: int, is_causal: bool) -> int:
-    """By a tile, on average."""
-    return min((length + _TILE) // 2, length) if is_causal else length
+def arguments_of(operator: Operator) -> dict[str, Any]:
+    """A fused attention operator's arguments by name. Any other operator has none."""
+    return dict(zip(SIGNATURES.get(operator.name, ()), operator.arguments, strict=False))
 
 
-def attention(
-    out: Launches, q: View, k: View, v: View, bias: View | None, dropout: float, is_causal: bool
-) -> None:
-    batch, heads, queries, width = q.shape
-    keys, result = k.shape[2], out.result((batch, heads, queries, v.shape[3]), q.dtype, q.order)
+def _is_flash(operator: Operator) -> bool:
+    return "flash" in operator.name and "cpu" not in operator.name
+
+
+def _padded(out: Launches, view: View) -> View:
+    """A copy whose rows are whole vectors."""
+    copy = out.temporary((*view.shape[:-1], view.shape[-1] + -view.shape[-1] % _ALIGNMENT), view.dtype)
+    fill(out, copy)
+    elementwise(out, [view], copy._replace(shape=view.shape))
+    return copy
+
+
+def _inputs(out: Launches, given: dict[str, Any]) -> tuple[View, View, View, View | None]:
+    """The queries, keys, values and mask, as the kernel reads them."""
+    q, k, v, mask = given["q"], given["k"], given["v"], given.get("mask")
+    if _is_flash(out.operator) and q.shape[3] % _ALIGNMENT:
+        q, k, v = (_padded(out, it) for it in (q, k, v))
+    if "efficient" in out.operator.name and mask and any(it % _ALIGNMENT for it in mask.strides[:-1]):
+        mask = _padded(out, mask)
+    return q, k, v, mask
+
+
+def _keys_read(operator: Operator, queries: int, keys: int, is_causal: bool) -> int:
+    """A causal mask that starts at the first key hides all the keys past the last query."""
+    is_lower_right = operator.attention.is_lower_right if operator.attention else _is_flash(operator)
+    return min(keys, queries) if is_causal and not is_lower_right else keys
+
+
+def _scores(queries: int, keys: int, is_causal: bool) -> int:
+    """How many scores of one head are computed. A causal mask spares the tiles above the diagonal."""
+    side = min(queries, keys)
+    return queries * keys - is_causal * side * max(side - _TILE, 0) // 2
+
+
+def attention(out: Launches, *_: Any) -> None:
+    given = arguments_of(out.operator)
+    (q, k, v, mask), dropout, is_causal = _inputs(out, given), given["dropout"], given["is_causal"]
+    batch, heads, queries, head_size = q.shape
+    keys = _keys_read(out.operator, queries, k.shape[2], is_causal)
+    result = out.result((batch, heads, queries, v.shape[3]), q.dtype, q.order)
     is_efficient, is_wide = "efficient" in out.operator.name, q.item_bytes > 2
-    if not (bias or dropout or (is_efficient and not is_wide)):
+    if not (mask or dropout or (is_efficient and not is_wide)):
         sizes = {
             "batch": batch * heads,
             "group": heads // k.shape[1],
-            "causal": is_causal and queries == keys,
+            "causal": is_causal and queries <= keys,
         }
         return out.launch(
-            _kernel("attention", PRECISIONS[q.dtype], queries, keys, width, **sizes), q, k, v, result
+            _kernel("attention", PRECISIONS[q.dtype], queries, keys, head_size, **sizes), q, k, v, result
         )
     if is_efficient:
         family = "efficient_fp32" if is_wide else "efficient"
     else:
-        family = "flash_biased" if bias else "flash_dropout"
-    return out.tiles(
-        family, (queries, width, _seen(keys, is_causal)), batch * heads, [q, k, v, bias], [result], 2
-    )
+        family = "flash_biased" if mask else "flash_dropout"
+    seen = _scores(queries, keys, is_causal) // queries
+    return out.tiles(family, (queries, head_size, seen), batch * heads, [q, k, v, mask], [result], 2)
 
 
-def attention_backward(
-    out: Launches,
-    gradient: View,
-    q: View,
-    k: View,
-    v: View,
-    result: View,
-    bias: View | None,
-    dropout: float,
-    is_causal: bool,
-) -> None:
+def attention_backward(out: Launches, gradient: View, *_: Any) -> None:
     """A block keeps a tile of keys. All add to the queries' gradient, which is therefore in fp32 at first."""
-    batch, heads, queries, width = q.shape
+    given = arguments_of(out.operator)
+    (q, k, v, mask), dropout, is_causal = _inputs(out, given), given["dropout"], given["is_causal"]
+    batch, heads, queries, head_size = q.shape
+    keys = _keys_read(out.operator, queries, k.shape[2], is_causal)
     if "efficient" in out.operator.name:
         family = "efficient_fp32_backward" if q.item_bytes > 2 else "efficient_backward"
     else:
         family = (
-            "flash_biased_backward" if bias else "flash_dropout_backward" if dropout else "flash_backward"
+            "flash_biased_backward" if mask else "flash_dropout_backward" if dropout else "flash_backward"
         )
     of_q, of_k, of_v = (out.result_like(it, place) for place, it in enumerate((q, k, v)))
     sums = out.temporary(q.shape, "float32")
-    out.sweep("stream", 1, q.elements, [gradient, result], [sums])
-    sizes = k.shape[2], width, _seen(queries, is_causal)
-    out.tiles(family, sizes, batch * heads, [q, k, v, gradient, bias, sums], [sums, of_k, of_v], 5)
+    out.sweep("stream", 1, q.elements, [gradient, given["result"]], [sums])
+    sizes = keys, head_size, _scores(queries, keys, is_causal) // keys
+    out.tiles(family, sizes, batch * heads, [q, k, v, gradient, mask, sums], [sums, of_k, of_v], 5)
     out.sweep("stream", 1, q.elements, [sums], [of_q])
 
 
-def _taking(rule: Rule, *places: int | None) -> Rule:
-    """For an operator that has the rule's arguments at these places."""
-    return lambda out, *given: rule(out, *(None if it is None else given[it] for it in places))
-
-
 RULES: dict[str, Rule] = {
-    **{
-        f"_scaled_dot_product_{name}": rule
-        for name, rule in {
-            "cudnn_attention": _taking(attention, 0, 1, 2, 3, 5, 6),
-            "efficient_attention": _taking(attention, 0, 1, 2, 3, 5, 6),
-            "flash_attention": _taking(attention, 0, 1, 2, None, 3, 4),
-            "flash_attention_for_cpu": _taking(attention, 0, 1, 2, None, 3, 4),
-            "cudnn_attention_backward": _taking(attention_backward, 0, 1, 2, 3, 4, 8, 13, 14),
-            "efficient_attention_backward": _taking(attention_backward, 0, 1, 2, 3, 5, 4, 9, 11),
-            "flash_attention_backward": _taking(attention_backward, 0, 1, 2, 3, 4, None, 10, 11),
-            "flash_attention_for_cpu_backward": _taking(attention_backward, 0, 1, 2, 3, 4, None, 6, 7),
-        }.items()
-    },
+    name: attention_backward if name.endswith("backward") else attention for name in SIGNATURES
 }

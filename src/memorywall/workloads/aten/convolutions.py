@@ -14,6 +14,10 @@ _VECTOR_BYTES, _TRANSPOSED_TILE = 16, 32
 _MOST_LONE_GROUPS, _MOST_GROUPED_TAPS, _MOST_DIRECT_TAPS = 64, 32, 48
 
 
+class _ShortOfMemory(Launches):
+    """The launches of a convolution whose workspace could not be allocated."""
+
+
 class _Convolution(NamedTuple):
     """`small` has a place for each window, and the windows lie on `large`. Weights are [small, large]."""
 
@@ -82,7 +86,11 @@ def _tiled(
     """Arrays whose channels are not innermost go through copies in which they are."""
 
     def inside(view: View) -> View:
-        if conv.is_inside or view.elements == view.shape[0] * view.shape[1]:
+        if (
+            conv.is_inside
+            or view.elements == view.shape[0] * view.shape[1]
+            or isinstance(out, _ShortOfMemory)
+        ):
             return view
         channels = max(view.shape[1], _VECTOR_BYTES // view.item_bytes)
         return out.temporary((view.elements // view.shape[1], channels), view.dtype)
@@ -224,3 +232,11 @@ def convolution_backward(
 
 
 RULES: dict[str, Rule] = {"convolution": convolution, "convolution_backward": convolution_backward}
+
+
+def without_workspace(out: Launches) -> Launches:
+    """When an engine's workspace cannot be allocated, PyTorch tries cuDNN's next engine."""
+    if not out.is_known or (rule := RULES.get(out.operator.base_name)) is None:
+        return out
+    rule(lean := _ShortOfMemory(out.operator, out.tf32), *out.operator.arguments)
+    return lean

@@ -1,18 +1,32 @@
 """Turns a recording into calls of kernels, at the addresses that PyTorch's allocator would give."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from memorywall.workloads.allocator import Allocator, aligned
+from memorywall.workloads.aten.attention_backends import HOPPER, Platform
+from memorywall.workloads.aten.convolutions import without_workspace
 from memorywall.workloads.aten.launches import Launches
 from memorywall.workloads.aten.recording import Operator, Recording, Storage, View
 from memorywall.workloads.aten.rules import launches_of
 from memorywall.workloads.program import Buffer, Call, Tensor
 
-# What PyTorch keeps for cuBLAS on an H100, in each thread that calls it. The backward pass has its own.
-BLAS_WORKSPACE_BYTES = {"forward": 33 * 2**20, "backward": 32 * 2**20}
+
+def blas_workspace_bytes(platform: Platform) -> dict[str, int]:
+    """What PyTorch keeps for cuBLAS in each thread that calls it. The forward pass also calls cuBLASLt."""
+    if platform.runtime == "cpu":
+        return {}
+    if platform.runtime == "rocm":
+        plain, light = (128 if platform.capability in (94, 95) else 32) * 2**20, 76 * 2**20
+    else:
+        plain, light = 32 * 2**20 if platform.capability >= 90 else 8 * 2**20 + 128 * 2**10, 2**20
+    return {"forward": plain + light, "backward": plain}
+
+
+BLAS_WORKSPACE_BYTES = blas_workspace_bytes(HOPPER)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)  # a cost depends on the kernel and the tensors alone
@@ -37,9 +51,12 @@ class Lowered(NamedTuple):
         return tuple(call for calls in self.by_operator for call in calls)
 
 
-def lowered(recording: Recording) -> Lowered:
-    """The first buffers are the recording's storages, in their order."""
-    memory, count = _Addresses(recording.storages, len(recording.operators)), len(recording.operators)
+def lowered(recording: Recording, platform: Platform = HOPPER, room: float = math.inf) -> Lowered:
+    """The first buffers are the recording's storages, in their order.
+
+    A convolution whose workspace would take the tensors past `room` bytes runs without it.
+    """
+    memory, count = _Addresses(recording), len(recording.operators)
     starting, ending = defaultdict(list), defaultdict(list)
     for place, storage in enumerate(recording.storages):
         starting[min(storage.first, count)].append(place)
@@ -51,18 +68,22 @@ def lowered(recording: Recording) -> Lowered:
         memory.allocate(starting[place])
         memory.free([it for it in ending[place] if it in fresh])
         if place < count:
-            by_operator.append(memory.run(launches_of(recording.operators[place], recording.tf32)))
+            out = launches_of(recording.operators[place], recording.tf32)
+            if memory.held + sum(map(aligned, out.temporaries)) > room:
+                out = without_workspace(out)
+            by_operator.append(memory.run(out))
     threads = {call.operator.phase for calls in by_operator for call in calls if call.kernel.matmul}
     buffers, kinds = memory.buffers(), [it.kind for it in memory.storages]
-    if size := sum(BLAS_WORKSPACE_BYTES.get(it, 0) for it in threads):
+    if size := sum(blas_workspace_bytes(platform).get(it, 0) for it in threads):
         buffers.append(Buffer("cuBLAS's workspace", size, size, "activations", range(memory.calls)))
         kinds.append("workspace")
     return Lowered(by_operator, buffers, kinds, size)
 
 
 class _Addresses:
-    def __init__(self, storages: Sequence[Storage], operators: int) -> None:
-        self.storages, self.calls, self._operators = list(storages), 0, operators
+    def __init__(self, recording: Recording) -> None:
+        self.storages, self.calls, self.held = list(recording.storages), 0, 0
+        self._operators, self._period = len(recording.operators), recording.calls
         self._allocator = Allocator()
         self._addresses: dict[int, int] = {}
         self._first: dict[int, int] = {}
@@ -76,18 +97,21 @@ class _Addresses:
             storage, size = self.storages[place], aligned(max(self.storages[place].bytes, 1))
             take = self._allocator.reserve if self._lasts(storage) else self._allocator.allocate
             self._addresses[place], self._first[place] = take(size), self.calls
+            self.held += aligned(storage.bytes)
 
     def free(self, places: Sequence[int]) -> None:
         for place in places:
             self._end[place] = self.calls
             if not self._lasts(self.storages[place]):
                 self._allocator.free(self._addresses[place])
+                self.held -= aligned(self.storages[place].bytes)
 
     def run(self, out: Launches) -> list[OperatorCall]:
         """A temporary lives from the first kernel that touches it to the last."""
         operator, calls = out.operator, list[OperatorCall]()
         last_use = {it.storage: place for place, launch in enumerate(out.launched) for it in launch.views}
         own: dict[int, int] = {}
+        share = operator.times / self._period
         for place, (kernel, views, fusible) in enumerate(out.launched):
             for storage in {it.storage for it in views if it.storage < 0} - own.keys():
                 own[storage] = len(self.storages)
@@ -99,7 +123,9 @@ class _Addresses:
                 for view, operand in zip(views, kernel.operands, strict=True)
             )
             facts = {"is_first": not calls, "is_known": out.is_known, "fusible": fusible}
-            calls.append(OperatorCall(kernel, tensors, operator.base_name, operator=operator, **facts))
+            calls.append(
+                OperatorCall(kernel, tensors, operator.base_name, operator=operator, share=share, **facts)
+            )
             self.calls += 1
             self.free([it for storage, it in own.items() if last_use[storage] == place])
         return calls

@@ -99,6 +99,7 @@ def with_views(value: Any, change: Any) -> Any:
 class AttentionOptions(NamedTuple):
     """What decides the backend of `scaled_dot_product_attention`, besides its arguments and the card."""
 
+    needs_gradient: bool
     backends: tuple[str, ...] = BACKENDS  # those that are enabled
     has_priority: bool = False  # whether the user set their order
     is_lower_right: bool = False  # whether a causal mask ends at the last key, as `causal_lower_right` does

@@ -1,0 +1,304 @@
+import itertools
+import os
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+from memorywall import InputError, capture, load_program, plan_program, predict  # noqa: E402
+from memorywall.errors import InputNote  # noqa: E402
+
+MIB = 2**20
+WEIGHTS = 2 * 2048 * 2048 * 4
+X = torch.empty(8, 2048, device="meta")
+
+
+def trainer():
+    """Functions for the forward and backward passes, the update, and an EMA of the weights."""
+    model = nn.Sequential(*(nn.Linear(2048, 2048, bias=False, device="meta") for _ in range(2)))
+    optimiser, averages = (
+        torch.optim.AdamW(model.parameters()),
+        [it.detach().clone() for it in model.parameters()],
+    )
+
+    def update():
+        optimiser.step()
+        optimiser.zero_grad()
+
+    def average():
+        torch._foreach_lerp_(averages, [it.detach() for it in model.parameters()], 0.01)
+
+    return lambda x: model(x).sum().backward(), update, average
+
+
+def accumulating(is_due):
+    backward, update, _ = trainer()
+
+    def step(x):
+        backward(x)
+        if is_due():
+            update()
+
+    return step
+
+
+def written_out(every):
+    """The same period as one function, which needs no search."""
+    backward, update, _ = trainer()
+    return capture(lambda x: ([backward(x) for _ in range(every)], update()), X)
+
+
+def assert_same_per_call(program, whole, calls):
+    found, expected = predict(program, "h100-sxm"), predict(whole, "h100-sxm")
+    assert program.recording.calls == calls
+    assert found.footprint_bytes == pytest.approx(expected.footprint_bytes, abs=4096)
+    assert found.seconds == pytest.approx(expected.seconds / calls, rel=0.03)
+
+
+def in_a_closure(every, start=0):
+    count = start
+
+    def is_due():
+        nonlocal count
+        count += 1
+        return count % every == 0
+
+    return is_due
+
+
+def with_a_reset(every):
+    state = SimpleNamespace(count=every - 1)
+
+    def is_due():
+        state.count += 1
+        if state.count >= every:
+            state.count = 0
+        return not state.count
+
+    return is_due
+
+
+def with_a_deadline(every):
+    state = {"nested": {"step": 7, "next": 9}}
+
+    def is_due():
+        own = state["nested"]
+        own["step"] += 1
+        own["due"] = own["step"] == own["next"]
+        if own["due"]:
+            own["next"] = own["step"] + every
+        return own["due"]
+
+    return is_due
+
+
+def on_the_function(every):
+    def is_due():
+        is_due.count = getattr(is_due, "count", 0) + 1
+        return is_due.count % every == 0
+
+    return is_due
+
+
+def in_a_list_length(every):
+    seen = []
+    return lambda: seen.append(None) or len(seen) % every == 0
+
+
+def in_an_iterator(every):
+    counts = itertools.count(1)
+    return lambda: next(counts) % every == 0
+
+
+def in_a_cycle(every):
+    flags = itertools.cycle([False] * (every - 1) + [True])
+    return lambda: next(flags)
+
+
+def in_a_number(make):
+    def counter(every):
+        count = [make()]
+
+        def is_due():
+            count[0] += 1
+            return bool(count[0] % every == 0)
+
+        return is_due
+
+    return counter
+
+
+COUNTERS = {
+    "closure": in_a_closure,
+    "reset": with_a_reset,
+    "deadline": with_a_deadline,
+    "function": on_the_function,
+    "length": in_a_list_length,
+    "iterator": in_an_iterator,
+    "cycle": in_a_cycle,
+    "float": in_a_number(float),
+    "numpy": in_a_number(lambda: np.int64(0)),
+    "host tensor": in_a_number(lambda: torch.zeros((), dtype=torch.int64)),
+    "device tensor": in_a_number(lambda: torch.zeros(1, dtype=torch.int64)),
+}
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    monkeypatch.setattr("memorywall.capturing.steady_state._PATIENCE", 30)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", InputNote)
+        yield
+
+
+@pytest.mark.parametrize("counter", COUNTERS.values(), ids=COUNTERS)
+def test_accumulation_is_found_wherever_the_counter_is_kept(counter):
+    assert_same_per_call(capture(accumulating(counter(6)), X), written_out(6), 6)
+
+
+@pytest.mark.parametrize(
+    ("every", "start"), [(2, 0), (2, 1), (3, 1), (4, 0), (4, 1), (4, 2), (4, 3), (64, 17)]
+)
+def test_the_period_does_not_depend_on_where_the_counter_starts(every, start):
+    assert_same_per_call(capture(accumulating(in_a_closure(every, start)), X), written_out(every), every)
+
+
+def test_a_long_period_has_the_peak_of_a_hand_calculation_and_few_operators():
+    program = capture(accumulating(in_a_closure(4096)), X)
+    # Weights, gradients, Adam's two moments and its temporary, with cuBLAS's workspaces.
+    assert program.footprint.total == pytest.approx(5 * WEIGHTS + 65 * MIB, abs=MIB)
+    assert program.recording.calls == 4096 and len(program.recording.operators) < 50
+
+
+@pytest.mark.parametrize(
+    ("every", "ema_every", "counts_updates"), [(1, 10, False), (4, 3, True), (4, 6, False)]
+)
+def test_an_ema_is_counted_at_its_own_rate(every, ema_every, counts_updates):
+    (backward, update, average), state = trainer(), SimpleNamespace(calls=0, updates=0)
+
+    def step(x):
+        backward(x)
+        state.calls += 1
+        if state.calls % every == 0:
+            update()
+            state.updates += 1
+            if counts_updates and state.updates % ema_every == 0:
+                average()
+        if not counts_updates and state.calls % ema_every == 0:
+            average()
+
+    recording = capture(step, X).recording
+    averages = [
+        it for it in recording.operators if it.name.startswith("_foreach_lerp_") and it.phase == "forward"
+    ]
+    assert recording.calls == sum(it.times for it in averages) * ema_every * (every if counts_updates else 1)
+    assert recording.calls == every * sum(it.times for it in recording.operators if "addcdiv" in it.name)
+    assert vars(state) == {"calls": 0, "updates": 0} and type(state.calls) is int
+
+
+def test_work_that_starts_after_a_warm_up_is_the_steady_state():
+    (backward, update, average), count = trainer(), [0]
+
+    def step(x):
+        backward(x), update()
+        count[0] += 1
+        if count[0] > 2000:
+            average()
+
+    program = capture(step, X)
+    assert program.recording.calls == 1
+    assert program.footprint.total == pytest.approx(6 * WEIGHTS + 65 * MIB, abs=MIB)
+
+
+@pytest.mark.parametrize(("log_every", "calls"), [(None, 2), (10**9, 2), (100, 4)])
+def test_an_ordinary_step_is_called_only_a_few_times(capsys, log_every, calls):
+    model, state = nn.Linear(2048, 8, device="meta"), SimpleNamespace(step=0, losses=[])
+    optimiser = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: step / 50 if step < 50 else 1.0)
+
+    def step(x):
+        print("called")
+        loss = model(x).sum()
+        loss.backward(), optimiser.step(), optimiser.zero_grad(), schedule.step()
+        state.losses.append(loss.detach())
+        state.step += 1
+        if log_every and state.step % log_every == 0:
+            print(f"step {state.step}, with {len(state.losses)} losses")
+
+    assert capture(step, X).recording.calls == 1
+    assert capsys.readouterr().out.count("called") == calls
+
+
+def test_a_step_that_never_updates_ends_at_once(capsys):
+    (backward, _, _), count = trainer(), [0]
+
+    def step(x):
+        print("called")
+        count[0] += 1
+        backward(x)
+
+    # Weights and gradients, and one layer's new gradient before it is added.
+    assert capture(step, X).footprint.total == pytest.approx(2.5 * WEIGHTS + 65 * MIB, abs=MIB)
+    assert capsys.readouterr().out.count("called") == 2
+
+
+def test_an_update_that_is_never_reached_gets_a_note():
+    with pytest.warns(InputNote, match="optimiser made no step"):
+        capture(accumulating(in_a_closure(10**9)), X)
+
+
+def test_training_goes_on_as_if_nothing_had_been_captured():
+    def trained(captures):
+        torch.manual_seed(0)
+        model, x, is_due = nn.Linear(8, 8), torch.randn(4, 8), in_a_closure(4)
+        optimiser = torch.optim.AdamW(model.parameters())
+
+        def step(x):
+            model(x).square().sum().backward()
+            if is_due():
+                optimiser.step(), optimiser.zero_grad()
+
+        for call in range(9):
+            if captures and call in (0, 2, 5):
+                assert capture(step, x).recording.calls == 4
+            step(x)
+        return model.state_dict(), optimiser.state_dict()["state"], model.weight.grad
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda path: torch.save(X, path), lambda path: path.write_text("new"), os.remove]
+)
+def test_a_periodic_checkpoint_is_not_overwritten(tmp_path, change):
+    (path := tmp_path / "checkpoint.pt").write_text("trained for a week")
+    step, is_due = accumulating(in_a_closure(4)), in_a_closure(1000)
+    with pytest.warns(InputNote, match=r"call 1,000 .*checkpoint.pt"):
+        program = capture(lambda x: (step(x), is_due() and change(path)), X)
+    assert path.read_text() == "trained for a week"
+    assert_same_per_call(program, written_out(4), 4)
+
+
+def test_a_failure_before_the_first_update_is_an_error():
+    step, batches = accumulating(in_a_closure(8)), iter([X] * 3)
+    with pytest.raises(InputError, match=r"StopIteration.*past the optimiser's step"):
+        capture(lambda: step(next(batches)))
+
+
+def test_batches_of_varying_length_still_reach_the_update():
+    step, batches = accumulating(in_a_closure(4)), (X[: 1 + it % 7] for it in itertools.count())
+    assert capture(lambda: step(next(batches))).footprint.total > 5 * WEIGHTS
+
+
+def test_a_period_is_saved_and_planned_per_call(tmp_path):
+    capture(accumulating(in_a_closure(8)), X).save(tmp_path / "step.json")
+    program, whole = load_program(tmp_path / "step.json"), written_out(8)
+    assert_same_per_call(program, whole, 8)
+    found, expected = (plan_program(it, "h100-sxm", max_overhead=0.1) for it in (program, whole))
+    for name, calls in {"saving": 1, "peak_bytes": 1, "seconds": 8}.items():
+        assert float(found[name]) == pytest.approx(float(expected[name]) / calls, rel=0.03)
