@@ -105,6 +105,18 @@ def on_the_function(every):
     return is_due
 
 
+STEP = 0
+
+
+def in_a_global(every):
+    def is_due():
+        global STEP
+        STEP += 1
+        return not STEP % every
+
+    return is_due
+
+
 def in_a_list_length(every):
     seen = []
     return lambda: seen.append(None) or len(seen) % every == 0
@@ -120,13 +132,13 @@ def in_a_cycle(every):
     return lambda: next(flags)
 
 
-def in_a_number(make):
+def in_a_number(make, step=1):
     def counter(every):
         count = [make()]
 
         def is_due():
-            count[0] += 1
-            return bool(count[0] % every == 0)
+            count[0] += step
+            return bool(count[0] % (step * every) == 0)
 
         return is_due
 
@@ -138,10 +150,13 @@ COUNTERS = {
     "reset": with_a_reset,
     "deadline": with_a_deadline,
     "function": on_the_function,
+    "global": in_a_global,
     "length": in_a_list_length,
     "iterator": in_an_iterator,
     "cycle": in_a_cycle,
     "float": in_a_number(float),
+    "fraction, just before an update": in_a_number(lambda: 1.25, 0.25),
+    "fraction, two calls before an update": in_a_number(lambda: 1.0, 0.25),
     "numpy": in_a_number(lambda: np.int64(0)),
     "host tensor": in_a_number(lambda: torch.zeros((), dtype=torch.int64)),
     "device tensor": in_a_number(lambda: torch.zeros(1, dtype=torch.int64)),
@@ -245,6 +260,13 @@ def test_a_step_that_never_updates_ends_at_once(capsys):
     # Weights and gradients, and one layer's new gradient before it is added.
     assert capture(step, X).footprint.total == pytest.approx(2.5 * WEIGHTS + 65 * MIB, abs=MIB)
     assert capsys.readouterr().out.count("called") == 2
+
+
+def test_a_step_that_drops_its_gradients_awaits_no_update(capsys):
+    model, losses = nn.Linear(2048, 8, device="meta"), []
+    optimiser = torch.optim.AdamW(model.parameters())
+    capture(lambda: (print("called"), optimiser.zero_grad(), losses.append(model(X).sum().backward())))
+    assert capsys.readouterr().out.count("called") == 3
 
 
 def test_an_update_that_is_never_reached_gets_a_note():

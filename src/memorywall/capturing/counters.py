@@ -147,7 +147,7 @@ class Counters:
         with ExitStack() as stack:
             if self._resized:
                 stack.enter_context(patch("builtins.len", partial(self._len, len, observed)))
-            if self._originals.iterators:
+            if known and self._originals.iterators:  # the first call may import code that keeps `next`
                 stack.enter_context(patch("builtins.next", partial(self._next, next, observed)))
             yield observed
         self._variables = dict(self._read(is_original=False))
@@ -171,7 +171,9 @@ class Counters:
                 observed.steps[key] = value - old if type(old) is int else 0
             elif isinstance(value, bool | str) and key in before:
                 observed.flags += ((key, value),)
-            elif isinstance(value, bytes):
+            elif isinstance(value, bytes) or (
+                isinstance(old, float) and value == old + 1
+            ):  # in NumPy, or a float
                 observed.is_opaque = True
         for copy in self._originals.copies:
             if isinstance(copy.thing, list | deque | set) and len(copy.thing) != len(copy.before):

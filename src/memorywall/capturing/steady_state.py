@@ -30,6 +30,10 @@ class FunctionCall:
 
     def __post_init__(self) -> None:
         self.phases = {it.phase for it in self.operators}
+        # `AccumulateGrad` belongs to no module, and adds in place only to a gradient that is already there.
+        self.accumulates = any(
+            (it.base_name, it.module, it.phase) == ("add_", "", "backward") for it in self.operators
+        )
         self.names = hash(tuple((it.name, it.module, it.phase) for it in self.operators))
         results = [view for it in self.operators for view in views_in(it.results)]
         self.signature = hash((self.names, tuple(it.shape for it in results)))
@@ -49,8 +53,7 @@ def steady_period(
     run: Callable[[], FunctionCall], counters: Counters, has_optimiser: Callable[[], bool]
 ) -> Period:
     """An ordinary step is called twice. More calls are made only if its state shows that they may differ."""
-    run()
-    search = _Search(run(), counters, has_optimiser)
+    search = _PeriodSearch(run(), run(), counters, has_optimiser)
     while not search.is_settled and not search.is_exhausted():
         try:
             call = run()
@@ -61,19 +64,22 @@ def steady_period(
             note(f"{message}. The program has only the work of the calls before it.")
             break
         search.add(call)
-    if (len(search.calls) > 1 or search.calls[0].observed.comparisons) and search.lacks_update():
+    if search.lacks_update():
         note("the optimiser made no step in the calls that were followed, so the program has no update.")
     return search.period()
 
 
-class _Search:
-    def __init__(self, call: FunctionCall, counters: Counters, has_optimiser: Callable[[], bool]) -> None:
+class _PeriodSearch:
+    def __init__(
+        self, warm_up: FunctionCall, call: FunctionCall, counters: Counters, has_optimiser: Callable[[], bool]
+    ) -> None:
         self.calls, self._counters, self._has_optimiser = [call], counters, has_optimiser
         self._courses = [call.course]
         self._best: Period = []  # of the periods that were seen twice, the one with the most work
         observed = call.observed
         # Something decides when the optimiser steps, and it is no comparison that was seen.
-        self._is_blind = observed.has_changed and not observed.comparisons and self.lacks_update()
+        is_idle = any("backward" in it.phases and "optimiser" not in it.phases for it in (warm_up, call))
+        self._is_blind = is_idle and observed.has_changed and not observed.comparisons and has_optimiser()
         self.is_settled = not (self._is_opaque(self.calls) or observed.flags or _first_change(self.calls))
 
     @property
@@ -81,8 +87,9 @@ class _Search:
         return sum(len(it.shifts) for it in self.calls)
 
     def lacks_update(self) -> bool:
-        phases = set().union(*(it.phases for it in self.calls))
-        return "backward" in phases and "optimiser" not in phases and self._has_optimiser()
+        """Whether gradients pile up for an optimiser that has not stepped."""
+        has_stepped = any("optimiser" in it.phases for it in self.calls)
+        return any(it.accumulates for it in self.calls) and not has_stepped and self._has_optimiser()
 
     def _is_opaque(self, calls: Sequence[FunctionCall]) -> bool:
         return self._is_blind or any(it.observed.is_opaque for it in calls)
@@ -90,6 +97,8 @@ class _Search:
     def add(self, call: FunctionCall) -> None:
         self.calls.append(call)
         self._courses.append(call.course)
+        if len(self.calls) == 2 and not any(it.accumulates or "optimiser" in it.phases for it in self.calls):
+            self._is_blind = False  # each call drops its gradients, so no update is waiting for them
         if self._has_only_harmless_branches():
             self.is_settled = True
         elif length := _repeated_ending(self._courses):
@@ -107,6 +116,8 @@ class _Search:
     def _has_only_harmless_branches(self) -> bool:
         """Whether every comparison has gone both ways with the same operators, as for a line of a log."""
         if self._is_opaque(self.calls) or len({it.signature for it in self.calls}) > 1:
+            return False
+        if any(it.observed.flags for it in self.calls):
             return False
         outcomes = defaultdict(set)
         for call in self.calls:
@@ -131,7 +142,7 @@ class _Search:
     def is_exhausted(self) -> bool:
         firsts = {call.names: place for place, call in reversed(list(enumerate(self.calls)))}
         quiet, best = self.calls[max(firsts.values()) + 1 :], [it for it, _ in self._best] or self.calls[:1]
-        is_waiting = len(best) == 1 and "backward" in best[0].phases and "optimiser" not in best[0].phases
+        is_waiting = len(best) == 1 and best[0].accumulates and "optimiser" not in best[0].phases
         is_dear = sum(len(it.operators) for it in quiet) > _PATIENCE_IN_OPERATORS
         return (
             len(quiet) >= (_SHORT_PATIENCE if is_dear and not is_waiting else _PATIENCE)

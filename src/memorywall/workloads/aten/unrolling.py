@@ -6,7 +6,7 @@ from itertools import groupby
 from memorywall.workloads.aten.effects import effects_of, traits_by_name
 from memorywall.workloads.aten.recording import Operator, Recording, Storage, View, with_views
 
-_MOST_ADDED_OPERATORS = 20_000  # planning many more would take minutes
+_MOST_ADDED_OPERATORS = 10_000  # planning many more would take minutes
 
 
 def unrolled(recording: Recording) -> Recording:
