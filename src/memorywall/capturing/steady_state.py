@@ -99,13 +99,13 @@ class _PeriodSearch:
         self._courses.append(call.course)
         if len(self.calls) == 2 and not any(it.accumulates or "optimiser" in it.phases for it in self.calls):
             self._is_blind = False  # each call drops its gradients, so no update is waiting for them
-        if self._has_only_harmless_branches():
-            self.is_settled = True
+        if period := self._period_of_operators():
+            self._best, self.is_settled = period, True
         elif length := _repeated_ending(self._courses):
             earlier, block = self.calls[-2 * length : -length], self.calls[-length:]
             is_exact = all(a.signature == b.signature for a, b in zip(earlier, block, strict=True))
             if (is_exact or length > 1) and _size(block) > _size([it for it, _ in self._best]):
-                self._best = _ending_with_update(earlier, block)
+                self._best = _ending_with_update(_weighted(earlier + block))
             if self._is_opaque(block):
                 return
             if not (change := _first_change(block)):
@@ -113,19 +113,23 @@ class _PeriodSearch:
             elif is_exact:
                 self._skip(block, change - 1)
 
-    def _has_only_harmless_branches(self) -> bool:
-        """Whether every comparison has gone both ways with the same operators, as for a line of a log."""
-        if self._is_opaque(self.calls) or len({it.signature for it in self.calls}) > 1:
-            return False
-        if any(it.observed.flags for it in self.calls):
-            return False
-        outcomes = defaultdict(set)
+    def _period_of_operators(self) -> Period | None:
+        """The operators' period, if every comparison has gone both ways without leaving it.
+
+        The comparisons may have a much longer one, as with a line of a log in every hundredth call.
+        """
+        runs = _merged(_weighted(self.calls))
+        length = _repeated_ending([(it.signature, times) for it, times in runs])
+        if self._is_opaque(self.calls) or not (length or len(runs) == 1):
+            return None
+        period = _ending_with_update(runs[-2 * length :]) if length else runs
+        signatures, outcomes = {it.signature for it, _ in period}, defaultdict(set)
         for call in self.calls:
             seen = Counter[Hashable]()
             for site, outcome, *_ in call.observed.comparisons:
                 seen[site] += 1
-                outcomes[site, seen[site]].add(outcome)
-        return all(len(it) == 2 for it in outcomes.values())
+                outcomes[site, seen[site]] |= {outcome} if call.signature in signatures else set()
+        return period if outcomes and all(len(it) == 2 for it in outcomes.values()) else None
 
     def _skip(self, block: Sequence[FunctionCall], times: int) -> None:
         steps = _steps(block)
@@ -155,12 +159,11 @@ class _PeriodSearch:
         known, after = {it.names for it, _ in found}, self.calls[self.calls.index(found[-1][0]) + 1 :]
         if not self.is_settled and any(it.names not in known for it in after):
             # Some work was seen that never fell into a period. It still counts towards the peak.
-            found = found + [(it, len(it.shifts)) for it in after]
-        runs = [list(run) for _, run in groupby(found, lambda it: it[0].signature)]
-        if len(runs) == 1:
+            found = found + _weighted(after)
+        if len(runs := _merged(found)) == 1:
             first, last = self.calls[0], found[-1][0]
             return [(first if first.signature == last.signature else last, 1)]
-        return [(run[-1][0], sum(times for _, times in run)) for run in runs]
+        return runs
 
 
 def _repeated_ending(courses: Sequence[Hashable]) -> int:
@@ -175,11 +178,22 @@ def _size(block: Sequence[FunctionCall]) -> int:
     return sum({it.signature: it.size for it in block}.values())
 
 
-def _ending_with_update(earlier: Sequence[FunctionCall], block: Sequence[FunctionCall]) -> Period:
-    """The period, turned so that it ends where the gradients have been used and the least is alive."""
-    last = max(block, key=lambda it: ("optimiser" in it.phases, -sum(it.alive.values()), it.size))
-    end = block.index(last) + 1
-    return [(it, len(it.shifts)) for it in (*earlier[end:], *block[:end])]
+def _weighted(calls: Sequence[FunctionCall]) -> Period:
+    return [(it, len(it.shifts)) for it in calls]
+
+
+def _merged(period: Period) -> Period:
+    """The last call of each run of equal ones stands for them all."""
+    runs = (list(run) for _, run in groupby(period, lambda it: it[0].signature))
+    return [(run[-1][0], sum(times for _, times in run)) for run in runs]
+
+
+def _ending_with_update(twice: Period) -> Period:
+    """One period out of two, which ends where the gradients have been used and the least is alive."""
+    length = len(twice) // 2
+    ranks = [("optimiser" in it.phases, -sum(it.alive.values()), it.size) for it, _ in twice[length:]]
+    start = ranks.index(max(ranks)) + 1
+    return twice[start : start + length]
 
 
 def _steps(block: Sequence[FunctionCall]) -> Counter[Hashable]:
