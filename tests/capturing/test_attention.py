@@ -104,6 +104,35 @@ def test_a_causal_bias_computes_the_scores_that_it_leaves_visible():
         assert [it.kernel.flops for it in program.calls] == [4 * 16 * 64 * scores]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "head_size", "key_heads", "trains", "measured_mib"),
+    [
+        (SDPBackend.MATH, 128, 2, True, 2160),
+        (SDPBackend.FLASH_ATTENTION, 128, 8, True, 128.5),
+        (SDPBackend.FLASH_ATTENTION, 128, 2, True, 136.5),
+        (SDPBackend.FLASH_ATTENTION, 100, 8, False, 52.3),
+        (SDPBackend.EFFICIENT_ATTENTION, 128, 8, True, 112.5),
+        (SDPBackend.EFFICIENT_ATTENTION, 512, 8, False, 192),
+        (SDPBackend.CUDNN_ATTENTION, 128, 2, True, 104.5),
+    ],
+)
+def test_each_backend_needs_the_memory_that_an_h100_showed(
+    kernel, head_size, key_heads, trains, measured_mib
+):
+    q, k, v, gradient = (
+        tensor(4, it, 2048, head_size, requires_grad=trains) for it in (8, key_heads, key_heads, 8)
+    )
+
+    def run():
+        with sdpa_kernel(kernel):
+            y = sdpa(q, k, v, enable_gqa=True)
+        return torch.autograd.grad(y, (q, k, v), gradient) if trains else y
+
+    program = capture(run)
+    before = sum(it.nbytes for it in (q, k, v, gradient)[: 3 + trains]) + program.lowering.library_bytes
+    assert (program.footprint.total - before) / 2**20 == pytest.approx(measured_mib, rel=0.03)
+
+
 def test_flex_attention_is_refused_by_name():
     q = tensor(2, 8, 256, 64)
     with pytest.raises(InputError, match="cannot follow `flex_attention`"):

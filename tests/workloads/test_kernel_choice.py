@@ -117,6 +117,7 @@ def test_a_convolution_does_without_its_workspace_only_where_that_makes_it_fit()
     assert (roomy.fits, tight.fits, small.fits) == (True, True, False)
     assert roomy.footprint_bytes == pytest.approx(4 * size, abs=MIB)
     assert tight.footprint_bytes == pytest.approx(2 * size, abs=MIB)
+    assert tight.seconds > 2 * y.elements * 64 * 9 / load_device("rtx-4090").peak.fp32  # no tensor cores
 
 
 def test_the_workspace_of_cublas_is_smaller_before_hopper():

@@ -123,7 +123,7 @@ class _PeriodSearch:
         if self._is_opaque(self.calls) or not (length or len(runs) == 1):
             return None
         period = _ending_with_update(runs[-2 * length :]) if length else runs
-        signatures, outcomes = {it.signature for it, _ in period}, defaultdict(set)
+        signatures, outcomes = {it.signature for it, _ in period}, defaultdict[Hashable, set[bool]](set)
         for call in self.calls:
             seen = Counter[Hashable]()
             for site, outcome, *_ in call.observed.comparisons:

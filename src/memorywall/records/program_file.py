@@ -221,6 +221,7 @@ def _checked_attention(operator: Operator) -> Operator:
             and all(isinstance(given.get(it), View | None) for it in ("mask", "log_sumexp"))
             and isinstance(given["dropout"], int | float)
             and len(list(views_in(operator.results))) >= 2
+            and all(len(it.shape) == 4 for it in views_in((operator.results or ())[:1]))
         ):
             raise InputError("its arguments or results are not those of fused attention.")
     return operator

@@ -4,12 +4,13 @@ from functools import lru_cache
 from typing import Any
 
 from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
-from memorywall.workloads.aten.pointwise import elementwise, fill
+from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import Operator, View
 from memorywall.workloads.kernel import Kernel
 
 _kernel = lru_cache(maxsize=2**12)(Kernel)
 _TILE = 128
+_BY_TOKEN = (0, 2, 1, 3)  # the order of axes in which each token's heads lie together
 _ALIGNMENT = 8  # in elements: of FlashAttention's heads, and of the rows of the efficient kernel's mask
 _GRADIENT, _LENGTHS = "gradient q k v", "ends_q ends_k max_q max_k"
 # Each operator's arguments, in the order of its schema.
@@ -94,7 +95,10 @@ def attention(out: Launches, *_: Any) -> None:
     else:
         family = "flash_biased" if mask else "flash_dropout"
     seen = _scores(queries, keys, is_causal) // queries
-    return out.tiles(family, (queries, head_size, seen), batch * heads, [q, k, v, mask], [result], 2)
+    # The efficient kernel's running sums over a large head do not fit in registers.
+    spills = is_efficient and not is_wide and v.shape[3] > _TILE
+    written = [out.temporary(result.shape, "float32"), result] if spills else [result]
+    return out.tiles(family, (queries, head_size, seen), batch * heads, [q, k, v, mask], written, 2)
 
 
 def attention_backward(out: Launches, gradient: View, *_: Any) -> None:
@@ -110,10 +114,19 @@ def attention_backward(out: Launches, gradient: View, *_: Any) -> None:
             "flash_biased_backward" if mask else "flash_dropout_backward" if dropout else "flash_backward"
         )
     of_q, of_k, of_v = (out.result_like(it, place) for place, it in enumerate((q, k, v)))
+    result = laid_out(out, given["result"], _BY_TOKEN) if _is_flash(out.operator) else given["result"]
+    if _is_flash(out.operator) or "efficient" in out.operator.name:
+        gradient = laid_out(out, gradient, _BY_TOKEN)
+    # With GQA, each query head first gets its own gradients of the keys and values.
+    by_head = [
+        out.temporary((batch, heads, *it.shape[2:]), it.dtype) for it in (k, v) if it.shape[1] != heads
+    ]
+    # These take memory while the kernel runs, but its family's constants already include their traffic.
+    held = [it._replace(shape=(1,), strides=(1,)) for it in (result, *by_head) if it.storage < 0]
     sums = out.temporary(q.shape, "float32")
-    out.sweep("stream", 1, q.elements, [gradient, given["result"]], [sums])
+    out.sweep("stream", 1, q.elements, [gradient, result], [sums])
     sizes = keys, head_size, _scores(queries, keys, is_causal) // keys
-    out.tiles(family, sizes, batch * heads, [q, k, v, gradient, mask, sums], [sums, of_k, of_v], 5)
+    out.tiles(family, sizes, batch * heads, [q, k, v, gradient, mask, sums], [*held, sums, of_k, of_v], 5)
     out.sweep("stream", 1, q.elements, [sums], [of_q])
 
 

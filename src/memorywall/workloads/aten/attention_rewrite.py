@@ -81,7 +81,7 @@ class _Rewriter:
         self.recording, self.storages = recording, list(recording.storages)
         self.operators: list[Operator] = []
         self._starts: list[int] = []  # the new place of each old operator
-        self._first_write: dict[int, int] = {}
+        self._writers: dict[int, int] = {}  # the first of the added operators that writes each storage
         # These storages live until their last use, but at least until before the old operator at this place.
         self._held_until: dict[int, int] = {}
 
@@ -100,7 +100,7 @@ class _Rewriter:
         result = to or self.new(arguments[0].shape, arguments[0].dtype, arguments[0].order)
         results = (result, also) if also else (result,)
         for view in results:
-            self._first_write.setdefault(view.storage, len(self.operators))
+            self._writers.setdefault(view.storage, len(self.operators))
         self.operators.append(
             self.replaced._replace(name=name, arguments=arguments, results=results, attention=None)
         )
@@ -118,7 +118,7 @@ class _Rewriter:
 
     def rename(self, view: View, result: View) -> None:
         """The operator that made `view` writes to the storage of `result` instead."""
-        place = self._first_write[result.storage] = self._first_write[view.storage]
+        place = self._writers[result.storage] = self._writers[view.storage]
         made = next(views_in(self.operators[place].results))
         self.operators[place] = self.operators[place]._replace(
             results=(made._replace(storage=result.storage),)
@@ -150,21 +150,22 @@ class _Rewriter:
                 self._held_until[view.storage] = end
 
     def finished(self) -> Recording:
-        count, last_use = len(self.operators), dict[int, int]()
+        count, first_use, last_use = len(self.operators), dict[int, int](), dict[int, int]()
         for place, operator in enumerate(self.operators if self._held_until else ()):
-            last_use |= {it.storage: place for it in views_in((operator.arguments, operator.results))}
+            for view in views_in((operator.arguments, operator.results)):
+                first_use.setdefault(view.storage, place)
+                last_use[view.storage] = place
 
         def moved(place: int) -> int:
             return self._starts[place] if place < len(self._starts) else count + place - len(self._starts)
 
         storages = []
         for place, storage in enumerate(self.storages):
+            first = first_use.get(place, 0) if place in self._writers else moved(storage.first)
             end = moved(storage.end)
             if place in self._held_until:
                 end = max(moved(self._held_until[place]), last_use.get(place, 0) + 1)
-            storages.append(
-                storage._replace(first=self._first_write.get(place, moved(storage.first)), end=end)
-            )
+            storages.append(storage._replace(first=first, end=end))
         return self.recording._replace(operators=tuple(self.operators), storages=tuple(storages))
 
 
@@ -251,7 +252,8 @@ def _math_backward(out: _Rewriter, saved: _Saved) -> None:
 
 def _finish_gradient(out: _Rewriter, wide: View, result: View) -> None:
     """Sums it over each group of query heads, and casts it back."""
-    if (group := wide.elements // result.elements) > 1:
+    if wide.elements > result.elements > 0:
+        group = wide.elements // result.elements
         shape = (*result.shape[:2], group, *result.shape[2:])
         copies = wide._replace(shape=shape, strides=dense_strides(shape))
         wide = out.call("sum.dim_IntList", copies, (2,), False, None, to=out.new(result.shape, wide.dtype))

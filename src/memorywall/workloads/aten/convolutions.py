@@ -85,12 +85,13 @@ def _tiled(
 ) -> None:
     """Arrays whose channels are not innermost go through copies in which they are."""
 
+    if isinstance(out, _ShortOfMemory) and not conv.is_inside:
+        # The engines that need no copies use no tensor cores.
+        depth = conv.weights.elements // conv.weights.shape[0]
+        return out.sweep("direct", 1, conv.small.elements, reads, [result], depth=depth)
+
     def inside(view: View) -> View:
-        if (
-            conv.is_inside
-            or view.elements == view.shape[0] * view.shape[1]
-            or isinstance(out, _ShortOfMemory)
-        ):
+        if conv.is_inside or view.elements == view.shape[0] * view.shape[1]:
             return view
         channels = max(view.shape[1], _VECTOR_BYTES // view.item_bytes)
         return out.temporary((view.elements // view.shape[1], channels), view.dtype)
