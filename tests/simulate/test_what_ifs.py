@@ -63,7 +63,7 @@ def test_twice_the_sms_are_seldom_slower(name):
 
 
 def test_a_higher_clock_saves_no_energy():
-    product, card = Kernel("gemm", "fp16", 8192, 8192, 8192), load_device("t4")
+    product, card = Kernel("gemm", "fp16", 8192, 8192, 8192), load_device("l4")
     assert (
         predict(product, vary(card, clock=1.5 * card.clock)).seconds > 0.99 * predict(product, card).seconds
     )

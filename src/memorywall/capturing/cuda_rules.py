@@ -14,6 +14,7 @@ from torch._C import DispatchKeySet
 from torch._prims_common import suggest_memory_format
 from torch.library import _scoped_library, fallthrough_kernel
 
+from memorywall.capturing import recurrent
 from memorywall.capturing.attention import attention
 from memorywall.capturing.autocast import RULES_KEY, Autocast, autocast_operators
 from memorywall.capturing.replay import in_schema_order, overload_of
@@ -77,12 +78,30 @@ def _dropout(x: Tensor, share: float, is_training: bool) -> Tensor | None:
     return _aten.native_dropout(x, share, True)[0] if is_training and 0 < share < 1 and x.numel() else None
 
 
+class _FusedRmsNorm(torch.autograd.Function):
+    """Only CUDA has a kernel for it. On `meta`, PyTorch would take it apart, and its gradient too."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, shape: list[int], weight: Tensor | None, epsilon: float | None
+    ) -> Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            result, scales = _aten._fused_rms_norm(x, shape, weight, epsilon)
+        context.shape = shape
+        context.save_for_backward(x, scales, weight)
+        return result
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        x, scales, weight = context.saved_tensors
+        wanted = context.needs_input_grad[::2]
+        of_x, of_weight = _aten._fused_rms_norm_backward(*gradients, x, context.shape, scales, weight, wanted)
+        return of_x, None, of_weight, None
+
+
 def _rms_norm(x: Tensor, shape: list[int], weight: Tensor | None, epsilon: float | None) -> Tensor | None:
-    return (
-        _aten._fused_rms_norm(x, shape, weight, epsilon)[0]
-        if weight is None or weight.dtype == x.dtype
-        else None
-    )
+    is_fused = (weight is None or weight.dtype == x.dtype) and not x.is_complex()
+    return _FusedRmsNorm.apply(x, shape, weight, epsilon) if is_fused else None
 
 
 def _batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *others: Any) -> Tensor | None:
@@ -106,6 +125,26 @@ def _softmax(overload: Any, x: Tensor, axis: int, dtype: torch.dtype | None) -> 
     return overload(x, axis, True) if (x.dtype, dtype) == (torch.float16, torch.float32) else None
 
 
+def _ctc_loss(scores: Tensor, targets: Tensor, frames: list[int], lengths: list[int], *others: Any) -> Any:
+    """With lengths in lists, PyTorch would copy them into a tensor that has no memory."""
+    return _aten.ctc_loss.Tensor(
+        scores, targets, *(targets.new_empty(len(it)) for it in (frames, lengths)), *others
+    )
+
+
+def _needs_gradient(x: Tensor) -> bool:
+    return torch.is_grad_enabled() and x.requires_grad
+
+
+def _eigenvalues(a: Tensor, triangle: str) -> Tensor:
+    """Under a dispatch mode PyTorch would find the vectors too, in case a gradient needs them."""
+    return _aten._linalg_eigh(a, triangle, _needs_gradient(a))[0]
+
+
+def _singular_values(a: Tensor, driver: str | None) -> Tensor:
+    return _aten._linalg_svd(a, False, _needs_gradient(a))[1]
+
+
 _FUSED: dict[str, Callable[..., Any]] = {
     "scaled_dot_product_attention": attention,
     "dropout": _dropout,
@@ -114,5 +153,9 @@ _FUSED: dict[str, Callable[..., Any]] = {
     "rms_norm": _rms_norm,
     "batch_norm": _batch_norm,
     "_weight_norm": _weight_norm,
+    "ctc_loss.IntList": _ctc_loss,
+    "linalg_eigvalsh": _eigenvalues,
+    "linalg_svdvals": _singular_values,
+    **recurrent.FUSED,
     "_has_compatible_shallow_copy_type": lambda *_: True,  # lets a tensor take data on `meta`
 }

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from memorywall.capturing.attention import OPTIONS
+from memorywall.capturing.indices import known_index_statistics
 from memorywall.capturing.originals import Originals
 from memorywall.capturing.places import Places
 from memorywall.capturing.replay import described, in_schema_order, name_of
@@ -79,7 +80,7 @@ class OperatorRecorder(TorchDispatchMode):
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func.namespace == "profiler":
             return func(*args, **kwargs)
-        if is_composite(func):  # only in inference mode do these come this far
+        if is_composite(func) and func._opname not in SHAPES:  # only in inference mode do these come this far
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         tensors = [it for it in tree_leaves((args, kwargs)) if isinstance(it, Tensor)]
@@ -205,11 +206,16 @@ class OperatorRecorder(TorchDispatchMode):
                 raise InputError(f"capture does not know the dtype {view.dtype}. Give the model in another.")
             return view._replace(storage=renumbered[view.storage])
 
+        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+            indices = known_index_statistics(self.operators, set(kept), self.storages)
         operators = tuple(
             it._replace(
-                arguments=with_views(it.arguments, moved), results=with_views(it.results, moved), times=times
+                arguments=with_views(it.arguments, moved),
+                results=with_views(it.results, moved),
+                times=times,
+                indices=indices.get(place),
             )
             for call, times in period
-            for it in call.operators
+            for place, it in enumerate(call.operators, call.start)
         )
         return Recording(operators, tuple(storages), self._uses_tf32, sum(times for _, times in period))

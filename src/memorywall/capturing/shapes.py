@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
+from memorywall.capturing import recurrent
+
 
 def _grouped_product(overload: Any, a: Tensor, b: Tensor, *others: Any, **named: Any) -> Tensor:
     """On `meta` it takes only bf16."""
@@ -20,7 +22,44 @@ def _ctc_loss(
     return scores.new_empty(batch), scores.new_empty(batch, steps, 2 * longest + 1)
 
 
+def _rms_norm(_: Any, x: Tensor, shape: list[int], *__: Any) -> tuple[Tensor, Tensor]:
+    """The result, and each row's reciprocal root mean square."""
+    rows = (*x.shape[: x.dim() - len(shape)], *[1] * len(shape))
+    return x.new_empty(x.shape), x.new_empty(rows, dtype=torch.promote_types(x.dtype, torch.float32))
+
+
+def _rms_norm_gradients(
+    _: Any, gradient: Tensor, x: Tensor, shape: list[int], *others: Any
+) -> tuple[Any, ...]:
+    wanted = others[-1]
+    return x.new_empty(x.shape) if wanted[0] else None, x.new_empty(shape) if wanted[1] else None
+
+
+def _least_squares(_: Any, a: Tensor, b: Tensor, *__: Any, **___: Any) -> tuple[Tensor, ...]:
+    """On CUDA it gives residuals only for a tall matrix, and neither a rank nor singular values."""
+    sides = b.shape[-1:] if b.dim() == a.dim() else ()
+    solution = a.new_empty((*a.shape[:-2], a.shape[-1], *sides))
+    residuals = a.real.new_empty((*a.shape[:-2], *(sides or (1,))) if a.shape[-2] > a.shape[-1] else 0)
+    return solution, residuals, a.new_empty(0, dtype=torch.int64), a.real.new_empty(0)
+
+
+def _mode(_: Any, x: Tensor, axis: int = -1, keeps_axis: bool = False) -> tuple[Tensor, Tensor]:
+    return x.max(axis, keeps_axis)
+
+
 SHAPES: dict[str, Any] = {
+    **recurrent.SHAPES,
+    "_fused_rms_norm": _rms_norm,
+    "_fused_rms_norm_backward": _rms_norm_gradients,
+    "linalg_lstsq": _least_squares,
+    "geqrf": lambda _, a: (torch.empty_like(a), a.new_empty((*a.shape[:-2], min(a.shape[-2:])))),
+    "mode": _mode,
+    **dict.fromkeys(
+        ("multi_margin_loss_backward", "multilabel_margin_loss_backward", "fractional_max_pool3d_backward"),
+        lambda _, gradient, x, *__: torch.empty_like(x),
+    ),
+    "log_sigmoid_forward": lambda _, x: (torch.empty_like(x), x.new_empty(0)),
+    "_weight_int4pack_mm": lambda _, x, __, ___, scales: x.new_empty(len(x), scales.shape[1]),
     "_grouped_mm": _grouped_product,
     "_ctc_loss": _ctc_loss,
     "_ctc_loss_backward": lambda overload, gradient, scores, *_: torch.empty_like(scores),

@@ -21,7 +21,7 @@ def history_of(view: View, operators: Sequence[Operator], storages: Storages) ->
     """The storages that a tensor's numbers depend on, and the places of the operators, latest first."""
     needed, steps = {view.storage}, []
     for place in reversed(range(len(operators))):
-        written = {it.storage for it in _written_by(operators[place])} & needed
+        written = {it.storage for it in written_by(operators[place])} & needed
         if any(storages.all[it].assumed is None for it in written):
             steps.append(place)
             needed.update(
@@ -66,7 +66,7 @@ def _is_data(view: View, tracked: Tracked, in_transformers: bool) -> bool:
     return not (marked.any() and (marked | (numbers == 0)).all())
 
 
-def _written_by(operator: Operator) -> list[View]:
+def written_by(operator: Operator) -> list[View]:
     written = list(views_in(operator.results))
     if operator.base_name.endswith("_") and not written:
         formals = overload_of(operator)._schema.arguments

@@ -120,13 +120,14 @@ def _program_report(figures: dict[str, Any], capacity: str, is_capped: bool) -> 
         mend = f". The weights take {size(figures['weight_bytes'])}, and must fit before a plan can move them"
     sizes = {key.removesuffix("_bytes"): size(it) for key, it in figures.items() if key.endswith("_bytes")}
     times = {key: quantity(it, "time") for key, it in figures.items() if key.endswith("seconds")}
+    bound = "; both are lower bounds, since some work is unknown" if figures["is_lower_bound"] else ""
     moves = f"{sizes['fetched']} to the device and {sizes['stored']} to the host, which needs {sizes['host']}"
     return facts(
         {
             "Fits": f"{verdict}: {shown(figures['device'])} has {capacity}{mend}",
             "Saving": f"{figures['saving']:.1%}: {sizes['peak']} in place of {sizes['baseline']}",
             "Overhead": f"{figures['overhead']:z.1%}: {times['seconds']} in place of "
-            f"{times['compute_seconds']} (simulated)",
+            f"{times['compute_seconds']} (simulated{bound})",
             "Recomputed": f"{times['recomputing_seconds']} of work"
             if figures["recomputing_seconds"]
             else "nothing",

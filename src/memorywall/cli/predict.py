@@ -33,7 +33,7 @@ _BYTES_IN_MEMORY = 2**24
 
 class _Answer(NamedTuple):
     cells: tuple[object, ...]
-    fits: bool
+    fits: bool | None
     footprint_bytes: int
     expected_error: float | None
 
@@ -68,7 +68,7 @@ def predict(
         write_rows(draft, [[*(works.table.headings[index] for index in kept), *ADDED]])
         for row, found in with_progress(zip(works.table.rows, answers, strict=True), len(works)):
             write_rows(draft, [[*(row.cells[index] for index in kept), *found.cells]])
-            if not found.fits:
+            if found.fits is False:
                 too_large.add(row.line)
             if capacity.is_doubtful(found.footprint_bytes):
                 doubtful.add(row.line)

@@ -37,6 +37,7 @@ class KernelFamily:
     borrows: str = ""  # the family whose constants stand in, where a fit has none for this one
     resembles: str = ""  # the family whose constants it has, but for those that it has earned
     fitted_later: bool = False  # to times alone, once the other families are fitted
+    error_class: str = ""  # the held-out records that speak for it, in place of those of its program
     side_by_side: float = 1  # how many run at once, on several streams. A program's time counts each in full.
     persistent: bool = False  # a block stays on its SM, and takes one tile after another
     # Tiles are taken along this axis, in bands of `band` tiles. `cluster` means across the cluster's long

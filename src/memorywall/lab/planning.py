@@ -25,6 +25,7 @@ STEP = {
     "overhead": simulated("1", "Share of time added"),
     "peak_bytes": simulated("B", "Peak memory under the plan"),
     "seconds": simulated("s", "Time under the plan"),
+    "is_lower_bound": simulated("1", "Whether unknown work makes the times lower bounds"),
     "recomputing_seconds": simulated("s", "Time spent computing values again"),
     "fetched_bytes": simulated("B", "Copied to the device"),
     "stored_bytes": simulated("B", "Copied to the host"),

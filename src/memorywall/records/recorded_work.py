@@ -70,12 +70,10 @@ def operators_of(rows: "pd.DataFrame") -> list[TorchProgram]:
 
 def expressions_of(rows: "pd.DataFrame") -> list[TorchProgram]:
     """The operators that each expression ran on the GPU."""
-    return [
-        _program_of(
-            [
-                Operator(*call, indices=indices and IndexStatistics(*indices))
-                for *call, indices in from_json(json.loads(operators))
-            ]
-        )
-        for operators in rows["operators"]
-    ]
+    return [_program_of([_logged(*it) for it in json.loads(operators)]) for operators in rows["operators"]]
+
+
+def _logged(name: str, arguments: Any, results: Any, shares: Any) -> Operator:
+    """The statistics of its indices are named, or else in their order."""
+    indices = shares and IndexStatistics(*(shares.values() if isinstance(shares, dict) else shares))
+    return Operator(name, from_json(arguments), from_json(results), indices=indices)

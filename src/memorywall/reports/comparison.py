@@ -31,6 +31,7 @@ class _ItemCost:
     expected_error: float | None = None
     unknown_work: tuple[UnknownWork, ...] = ()
     unknown_could_matter: bool = False
+    is_size_known: bool = True
 
 
 def _outcome(
@@ -49,6 +50,7 @@ def _outcome(
         found.expected_error,
         found.unknown_work,
         found.unknown_could_matter,
+        found.fits is not None,
     )
 
 
@@ -64,6 +66,7 @@ class _Tally:
     lacks: set[str] = field(default_factory=set)
     unknown_work: list[UnknownWork] = field(default_factory=list)
     unknown_could_matter: bool = False
+    is_size_known: bool = True
 
     def add(self, outcome: _ItemCost, calls: int) -> None:
         self.lacks |= outcome.lacks
@@ -73,6 +76,7 @@ class _Tally:
             self.by_bound[bound] += calls * seconds
         self.unknown_work += outcome.unknown_work
         self.unknown_could_matter |= outcome.unknown_could_matter
+        self.is_size_known &= outcome.is_size_known
         self.gpu_seconds += calls * outcome.gpus * outcome.seconds
         self.footprint_bytes = max(self.footprint_bytes, outcome.footprint_bytes)
         if outcome.expected_error is None or self.doubt_seconds is None:
@@ -83,14 +87,15 @@ class _Tally:
     def standing(self, price: float | None) -> dict[str, Any]:
         device, seconds = self.machine.device, sum(self.by_bound.values())
         capacity = capacity_of(device)
+        has_room = capacity.holds(self.footprint_bytes)
         results = {
             "seconds": seconds,
             "is_lower_bound": bool(self.unknown_work),
             "unknown_work": [it.as_json() for it in self.unknown_work],
             "unknown_could_matter": self.unknown_could_matter,
             "bound_by": max(self.by_bound, key=self.by_bound.__getitem__, default=None),
-            # A trace may not show its memory.
-            "fits": capacity.holds(self.footprint_bytes) if self.footprint_bytes else None,
+            # A trace may not show its memory, and a model may have a tower of unknown size.
+            "fits": has_room and (bool(self.footprint_bytes and self.is_size_known) or None),
             "footprint_bytes": self.footprint_bytes or None,
             "cost": None if price is None else price * self.gpu_seconds / SECONDS_PER_HOUR,
             "expected_error": self.doubt_seconds / seconds if self.doubt_seconds else None,

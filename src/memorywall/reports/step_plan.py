@@ -63,6 +63,8 @@ def step_on(program: TorchProgram, device: Device) -> SteadyStep:
         elif part.phase != "optimiser":
             spared = _SPARED_SECONDS * len(made.by_operator[piece.place])
             expense = expense._replace(seconds=max(expense.seconds - spared, expense.seconds / 2))
+        if not all(it.is_known for it in made.by_operator[piece.place]):
+            effects = effects._replace(is_repeatable=False)  # at its lower bound, it would look cheap
         work.append(Chore(part, effects, expense))
     return steady_step(recording, work, expenses, made.library_bytes)
 
@@ -104,6 +106,7 @@ def figures_of(program: TorchProgram, found: StepPlan, device: Device) -> dict[s
         "peak_bytes": peak,
         "baseline_bytes": plain,
         "seconds": share * found.plan.seconds,
+        "is_lower_bound": bool(program.unknown_work),
         "compute_seconds": share * found.step.plain_seconds,
         "recomputing_seconds": share * found.recomputing_seconds,
         "fetched_bytes": round(share * found.bytes_of("fetch")),

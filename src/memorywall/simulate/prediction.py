@@ -1,8 +1,10 @@
 """`predict`: the model's answer for a program, a kernel or a transformer's step."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from memorywall.errors import InputError
 from memorywall.hardware.capacity import capacity_of
@@ -19,9 +21,13 @@ from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.models.step import Step
 from memorywall.workloads.program import Call, Program, Tensor, UnknownWork
 
+if TYPE_CHECKING:
+    from memorywall.workloads.aten.lowering import OperatorCall
+
 CACHE_MODES = ("warm", "cold")
 LOADS = ("burst", "sustained")
 _LEAST_CALLS = 100  # of a measured program
+_LEAST_VALIDATED, _NOTED_SHARE = 0.9, 0.1  # of the time
 _MOST_TRANSFERS = 0.2  # of the time. Hosts differ, and the measured programs copy next to nothing.
 
 
@@ -33,7 +39,7 @@ class Prediction:
     bound_by: str  # what bounds the largest share of the time
     traffic: Traffic
     footprint_bytes: int
-    fits: bool  # in the device's memory, beside the runtime
+    fits: bool | None  # in the device's memory, beside the runtime; None if a part's size is not known
     expected_error: float | None  # of the time, on this device's held-out records; None if it has none
     basis: str  # where the constants come from
     costs: list[Cost] = field(repr=False)  # per kernel; their fields are not part of the stable API
@@ -106,9 +112,9 @@ def predict_on(
         bound_by=next(iter(by_bound)),
         traffic=total_traffic(cost.traffic for cost in costs),
         footprint_bytes=size,
-        fits=capacity.holds(size),
+        fits=work.verdict(capacity.holds(size)) if isinstance(work, Step) else capacity.holds(size),
         expected_error=_expected_error(program, costs, machine, load) if is_validated else None,
-        basis=describe_basis(machine),
+        basis=describe_basis(machine) + _about_indices(costs, seconds),
         costs=costs,
         memory_is_estimate=capacity.is_estimate,
         load=load,
@@ -133,9 +139,35 @@ def _expected_error(program: Program, costs: list[Cost], machine: Machine, load:
     if name.startswith(("dense", "sparse")) and load == "burst":
         return None
     # A kernel under sustained load has records of its own.
-    if name in errors and load == "sustained" and len(program.calls) == 1 and machine.fit.sustained:
+    is_lone = len(program.calls) == 1 and not costs[0].family.error_class
+    if name in errors and load == "sustained" and is_lone and machine.fit.sustained:
         name = "sustained"
-    return errors.get(name, {}).get("seconds")
+    if name not in errors:
+        return None
+    # Solvers, sorts and look-ups are rare in the measured programs, so they bring their own error.
+    if not any(it.family.error_class for it in costs):
+        return errors[name]["seconds"]
+    seconds: dict[str, float] = defaultdict(float)
+    for cost in costs:
+        seconds[cost.family.error_class or name] += cost.seconds
+    known = {it: seconds[it] for it in seconds if it in errors}
+    if sum(known.values()) < _LEAST_VALIDATED * sum(seconds.values()):
+        return None
+    return sum(part * errors[it]["seconds"] for it, part in known.items()) / sum(known.values())
+
+
+def _about_indices(costs: list[Cost], seconds: float) -> str:
+    guessed = sum(
+        it.seconds
+        for it in costs
+        if it.family.name.startswith("random_") and not cast("OperatorCall", it.call).operator.indices
+    )
+    if guessed < _NOTED_SHARE * seconds:
+        return ""
+    return (
+        f" {guessed / seconds:.0%} of the time is in look-ups whose indices are not known. They are taken "
+        "to be random, and ordered ones are several times faster. To have them followed, use a CPU tensor."
+    )
 
 
 def _ending(calls: Sequence[Call], size: float) -> int:

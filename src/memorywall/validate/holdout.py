@@ -41,6 +41,10 @@ def held_out_operators(rows: pd.DataFrame) -> pd.Series:
     return shapes.map(lambda shape: _is_held_out_shape((shape,))).astype(bool)
 
 
-def held_out_expressions(rows: pd.DataFrame) -> pd.Series:
+def is_held_out_expression(sizes: str) -> bool:
     """A quarter, by their sizes, so that a call is unseen in every precision, forward and backward."""
-    return rows["sizes"].map(lambda sizes: _is_held_out_shape((sizes,))).astype(bool)
+    return _is_held_out_shape((sizes,))
+
+
+def held_out_expressions(rows: pd.DataFrame) -> pd.Series:
+    return rows["sizes"].map(is_held_out_expression).astype(bool)

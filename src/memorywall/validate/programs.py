@@ -5,9 +5,10 @@ from pathlib import Path
 import pandas as pd
 
 from memorywall.records.programs import load_program
-from memorywall.records.recorded_work import operators_of
+from memorywall.records.recorded_work import expressions_of, operators_of
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import predict_on
+from memorywall.validate.holdout import held_out_expressions
 
 
 def scored_operators(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
@@ -17,6 +18,15 @@ def scored_operators(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
         predicted_seconds=[
             it.seconds / max(cost.family.side_by_side for cost in it.costs) for it in predictions
         ]
+    )
+
+
+def scored_expressions(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
+    """The held-out rows, or only the fresh ones if there are any, since the design saw the others."""
+    is_fresh = rows["suite"] == "fresh_expressions"
+    rows = rows[is_fresh if is_fresh.any() else held_out_expressions(rows)]
+    return rows.assign(
+        predicted_seconds=[predict_on(it, machine, load="burst").seconds for it in expressions_of(rows)]
     )
 
 

@@ -11,7 +11,7 @@ from memorywall.records.store import read_records
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import predict_on
 from memorywall.validate.holdout import held_out_kernels, held_out_operators, held_out_steps
-from memorywall.validate.programs import scored_operators, scored_programs
+from memorywall.validate.programs import scored_expressions, scored_operators, scored_programs
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.models.step import Step
 from memorywall.workloads.ops.op import UNMEASURED
@@ -84,6 +84,7 @@ def pytorch_errors(folder: Path, captured: Path, machine: Machine) -> dict[str, 
     )
     scores = {
         "operators": scored_operators(operators[held_out_operators(operators)], machine),
+        "expressions": scored_expressions(read_records(folder, "expression_times"), machine),
         "programs": scored_programs(unseen, captured, machine),
         "traces": scored_programs(unseen, captured, machine, ".trace.json.gz"),
     }

@@ -12,7 +12,7 @@ joules_per_flop:
   fp16: 1.35e-12
   fp8: 0.7e-12
 
-voltage_exponent: 0.42  # from public timings, in which an L4 sustains 52 to 59 TFLOP/s in 16 bits
+voltage_exponent: 0.2906  # from public timings, in which an L4 sustains 52 to 59 TFLOP/s in 16 bits
 
 families:
   mma_fp8: {summary: "fp8 MMA, fed by asynchronous copies", serves: [fp8], resembles: mma, along: shorter}

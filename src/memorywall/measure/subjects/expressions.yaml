@@ -362,6 +362,14 @@ look-up along an axis:
     - torch.index_select, x(m, n), 1, uniform(k, n)
     - Tensor.scatter_add_, x(m, n), 1, uniform(m * k, n).view(m, k), x(m, k)
 
+efficient attention:  # which older cards run in 16 bits, and an H100 only if it is asked to
+  sizes: {b: [1, 64], t: [128, 8192, 8], n: [32, 512, 8]}
+  dtypes: [float16, bfloat16]
+  where: 4096 <= b * t <= 32768
+  count: 56
+  backward:
+    - efficient_attention, x(b, 8, t, n), x(b, 8, t, n), x(b, 8, t, n), None, 0.0, True
+    - efficient_attention, x(b, 8, t, n), x(b, 8, t, n), x(b, 8, t, n), x(b, 1, t, t)
 rms norm:
   sizes: {m: [256, 262144], n: [64, 16384, 8]}
   dtypes: [bfloat16, bfloat16, float16, float32]

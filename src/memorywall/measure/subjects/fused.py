@@ -34,6 +34,8 @@ def _attention_of(block: DecoderBlock) -> HeadAttention:
     )
     if not is_plain or mixer.out_bias or (block.mlp and block.experts) or (block.mlp and block.mlp.bias):
         raise NoSuchCall("the measured step has only grouped heads, sliding windows and unshared experts")
+    if block.parallel or (block.mlp and not block.mlp.gated):
+        raise NoSuchCall("the measured step has no parallel blocks or ungated MLPs")
     return mixer
 
 

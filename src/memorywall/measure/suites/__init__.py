@@ -42,6 +42,7 @@ SUITES = {
     "language_models": Suite("language_models", packages=("triton",), in_all=False),
     "aten": Suite("aten", packages=("transformers",), in_all=False),
     "expressions": Suite("expressions", in_all=False),
+    "fresh_expressions": Suite("fresh_expressions", in_all=False),
     "programs": Suite("programs", packages=("transformers", "triton"), in_all=False),
     "training": Suite("training", packages=("transformers", "numba"), in_all=False),
     "out_of_core": Suite("migration.out_of_core", packages=("numba",), in_all=False),

@@ -18,10 +18,13 @@ _CATALOGUE = Path(__file__).parents[1] / "subjects" / "expressions.yaml"
 
 
 def jobs(options: SuiteOptions) -> list[Job]:
-    attempt = partial(run_child, [sys.executable, "-m", "memorywall.measure.subjects.expressions"])
+    return [job_of("expressions", cases(options.seed, options.count / SuiteOptions.count))]
+
+
+def job_of(name: str, drawn: list[Case]) -> Job:
+    attempt = partial(run_child, [sys.executable, "-m", "memorywall.measure.subjects.expression_times"])
     measure = partial(surviving, attempt=attempt, group=lambda case: case["expression"])
-    drawn = cases(options.seed, options.count / SuiteOptions.count)
-    return [Job("expressions-times", "expression_times", drawn, measure)]
+    return Job(f"{name}-times", "expression_times", drawn, measure)
 
 
 def cases(seed: int, share: float = 1.0) -> list[Case]:

@@ -65,7 +65,8 @@ def _step(name: str, folder: Path, keeps_trace: bool) -> Result:
         torch.cuda.synchronize()
     peak_bytes = torch.cuda.max_memory_allocated()
     with TemporaryDirectory() as scratch:
-        path = folder / f"{name}.trace.json.gz" if keeps_trace else Path(scratch, "trace.json")
+        kept = folder / f"{name}.trace.json.gz"
+        path = kept if keeps_trace and not kept.exists() else Path(scratch, "trace.json")
         profiler.export_chrome_trace(str(path))
         traced = cast(TracedProgram, load_program(path))
     if not name.endswith("-compiled") and not (saved := folder / f"{name}.json.gz").exists():

@@ -5,10 +5,10 @@ from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import Use
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 
 
-def routine_work(kernel: Kernel, routine: Routine, machine: Machine) -> tuple[Work, list[Use]]:
+def routine_work(kernel: Kernel, routine: LibraryRoutine, machine: Machine) -> tuple[Work, list[Use]]:
     """Every SM takes each step together, with an even share of the work."""
     device, steps = machine.device, max(routine.steps, 1)
     dtype = kernel.dtype if routine.flops else "fp32"

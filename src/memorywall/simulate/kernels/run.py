@@ -11,7 +11,7 @@ from memorywall.simulate.kernels.routines import routine_work
 from memorywall.simulate.kernels.rowwise import elementwise_work, gather_work, reduction_work, sweep_work
 from memorywall.simulate.kernels.tiles import tiles_work
 from memorywall.simulate.kernels.tiling import Tiling, product_work
-from memorywall.simulate.kernels.timing import Flow, Work
+from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import READ_ONCE, Use, product_uses
 from memorywall.simulate.memory.traffic import Passage
@@ -20,7 +20,7 @@ from memorywall.workloads.ops.attention import Attention
 from memorywall.workloads.ops.elementwise import Elementwise
 from memorywall.workloads.ops.gather import Gather
 from memorywall.workloads.ops.library import LibraryKernel
-from memorywall.workloads.ops.products import GroupedProduct, Matmul, MatrixProduct
+from memorywall.workloads.ops.products import GroupedProduct, Matmul, MatrixProduct, weight_only
 from memorywall.workloads.ops.reduction import Reduction
 from memorywall.workloads.program import Program
 
@@ -70,18 +70,19 @@ def _product_run(
     if is_grouped:
         work = with_uneven_groups(work, kernel, product, tiling)
     if product.b_scale < 1 and product.b_scale * product.element_bytes < 2:
-        work = _with_unpacking(work, product, machine)
+        work = _with_unpacking(work, kernel, product, machine)
     return KernelRun(work, [uses.get(it.name, READ_ONCE) for it in kernel.operands], tiling, allowance)
 
 
-def _with_unpacking(work: Work, product: Matmul, machine: Machine) -> Work:
+def _with_unpacking(work: Work, kernel: Kernel, product: Matmul, machine: Machine) -> Work:
     """Quantised weights are widened in registers, once for each tile of rows, while the tensor cores work.
 
-    A weight takes as many cycles as in PyTorch's own int4 kernel.
+    That takes as long as PyTorch's own int4 kernel takes for one row, with its weights at hand.
     """
-    per_weight = machine.constants(machine.architecture.places["int4_matmul"]).load_cycles
     weights = product.batch * product.n * product.k * math.ceil(product.m / _UNPACKED_FOR_ROWS)
-    step_cycles = per_weight * weights / machine.device.sms / (work.steps * math.ceil(work.blocks / work.sms))
+    alone, _ = routine_work(kernel, weight_only("int4_matmul", product.k, weights, 2 * weights), machine)
+    seconds = kernel_times(alone, Flow(0, 0, 0, 0, 0), machine).total - machine.rates.launch_seconds
+    step_cycles = seconds * machine.device.clock / (work.steps * math.ceil(work.blocks / work.sms))
     efficiency = machine.constants(work.family).efficiency
     return work._replace(issue_peak=min(work.issue_peak, work.step_flops / step_cycles / efficiency))
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache, lru_cache
 
 from memorywall.errors import InputError
@@ -34,9 +34,17 @@ def machine_for(device: Device) -> Machine:
         and fit.architecture != device.architecture
     ):
         # Its factors mend the large errors of that edition's generic kernels, so it keeps those.
-        fit = load_fit(load_architecture("generic").fitted_on, FIRST_EDITION)
+        first = load_fit(load_architecture("generic").fitted_on, FIRST_EDITION)
+        fit = replace(first, families=_library_constants() | first.families)
     fit = fit.lent_to(device.architecture)
     return Machine(device, _calibrated(fit, device, device.calibration) if device.calibration else fit)
+
+
+def _library_constants() -> dict[str, dict[str, float]]:
+    """Those of the solvers, sorts and look-ups, which the first edition lacked."""
+    generic = load_architecture("generic")
+    fit = load_fit(generic.fitted_on)
+    return {it.name: asdict(fit.constants_of(it)) for it in generic.families if it.error_class}
 
 
 def lender_of(device: Device) -> str:

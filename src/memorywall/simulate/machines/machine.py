@@ -129,6 +129,7 @@ class Machine:
     def _voltage_saving(self) -> float:
         own, card = self.device, load_device(self.fit.device)
         share = own.power_limit / own.peak.fp32 / (card.power_limit / card.peak.fp32)
+        share *= own.clock / card.clock  # a higher boost clock lowers no voltage
         return min(share, 1.0) ** self.architecture.voltage_exponent
 
     @cached_property

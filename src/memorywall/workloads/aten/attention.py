@@ -126,7 +126,10 @@ def attention_backward(out: Launches, gradient: View, *_: Any) -> None:
     sums = out.temporary(q.shape, "float32")
     out.sweep("stream", 1, q.elements, [gradient, result], [sums])
     sizes = keys, head_size, _scores(queries, keys, is_causal) // keys
-    out.tiles(family, sizes, batch * heads, [q, k, v, gradient, mask, sums], [*held, sums, of_k, of_v], 5)
+    # The efficient kernel computes the scores again for each part of a large head.
+    matmuls = 11 if family == "efficient_backward" and head_size > _TILE else 5
+    reads, writes = [q, k, v, gradient, mask, sums], [*held, sums, of_k, of_v]
+    out.tiles(family, sizes, batch * heads, reads, writes, matmuls)
     out.sweep("stream", 1, q.elements, [sums], [of_q])
 
 

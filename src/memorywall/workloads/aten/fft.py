@@ -6,7 +6,7 @@ from typing import Any
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise
 from memorywall.workloads.aten.recording import View
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 
 _SHARED_BYTES = 2**17  # of the longest transform that one block does at full speed
 _LARGEST_RADIX = 127  # a larger prime factor takes Bluestein's algorithm, on a padded copy
@@ -30,8 +30,8 @@ def _passes(length: int, item_bytes: int, is_strided: bool) -> float:
     largest, is_power_of_two = max(factors, default=2), length.bit_count() == 1
     if largest > _LARGEST_RADIX:
         return 3.7 if length <= 4096 else 12.5 if length <= 2**18 else 19
-    if largest > 13 and length > 256:
-        return 1.2 + sum(it > 7 for it in factors) + (length > 2**13)
+    if largest > 31 or (largest > 13 and length > 256):
+        return 0.6 + largest / 64 + sum(it > 7 for it in factors) + (length > 2**13)
     if is_strided and length * item_bytes > (2**14 if is_power_of_two else 12_000):
         return 2.1
     if length * item_bytes <= _SHARED_BYTES:
@@ -71,8 +71,8 @@ def transform(out: Launches, x: View, axes: tuple[int, ...], normalization: int,
     passes, size = sum(each), real.elements * real.item_bytes
     # Half of the textbook's 5 N log₂ N, which no known algorithm gets under.
     flops = 2.5 * real.elements * math.log2(math.prod(lengths)) / (2 if is_real else 1)
-    routine = Routine("fft", min(passes, 8), passes * size, flops, rewrites=passes - 1)
-    workspace = size * (4 if max(each) > 12 else max(each) >= 2)
+    routine = LibraryRoutine("fft", min(passes, 8), passes * size, flops, rewrites=passes - 1)
+    workspace = size * (4 if max(each) > 12 else max(each) >= 2 or (is_real and len(axes) > 2))
     out.routine(routine, [x], [target], workspace_bytes=workspace, complex_flops=1)
     if target is not result:  # the other half is the conjugate of this one
         out.sweep("indexed_wide", 1, result.elements, [target], [result])

@@ -9,7 +9,7 @@ from memorywall.workloads.aten.recording import ITEM_BYTES, Operator, View, dens
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
 from memorywall.workloads.ops.library import NOT_SCATTERED, LibraryKernel, Scattered
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 
 PRECISIONS = {
     **{"float64": "fp64", "float32": "fp32", "bfloat16": "bf16", "float16": "fp16"},
@@ -79,7 +79,7 @@ class Launches:
 
     def routine(
         self,
-        routine: Routine,
+        routine: LibraryRoutine,
         reads: Sequence[View],
         writes: Sequence[View],
         *,

@@ -8,7 +8,7 @@ from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise
 from memorywall.workloads.aten.products import multiply
 from memorywall.workloads.aten.recording import View, views_in
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 from memorywall.workloads.ops.solvers import blocked, getrf, potrf, syrk, trsm
 
 _LARGEST_BATCHED = 32  # of the matrices that cuSOLVER decomposes side by side, and not one after another
@@ -18,60 +18,61 @@ _LOOP_STEPS = 8  # a routine's own start, which a loop over a batch pays for eac
 _EXPONENTIAL_PRODUCTS = 10  # five for the Taylor series, and the squarings of a typical norm
 
 # The routines that an operator runs, from its arguments.
-Routines = Callable[..., Iterator[Routine]]
+Routines = Callable[..., Iterator[LibraryRoutine]]
 
 
 def _sizes(a: View) -> tuple[int, int, int]:
     return math.prod(a.shape[:-2]), a.shape[-2], a.shape[-1]
 
 
-def _looped(routine: Routine, batch: int) -> Routine:
+def _looped(routine: LibraryRoutine, batch: int) -> LibraryRoutine:
     return routine._replace(steps=batch * (routine.steps + _LOOP_STEPS))
 
 
-def _reflectors(batch: int, m: int, n: int) -> Routine:
+def _reflectors(batch: int, m: int, n: int) -> LibraryRoutine:
     """Finds n Householder reflectors of length m. Each needs a norm, which takes longer in a tall matrix."""
     flops = 2 * m * n * n - 2 * n**3 / 3
     if m <= 256 and batch >= max(2, m / 16):
-        return blocked("getrf_small", batch, 4 * n, m * n, flops)
+        # One block takes each matrix, a column at a time.
+        return blocked("geqrf_batched", batch, n, m * n, flops)._replace(steps=n + m * n * n / 1000)
     if m >= _TALL and n >= 32:  # by a tree of QRs of short blocks
         return _looped(blocked("geqrf_tall", batch, n, m * n, flops), batch)
     return blocked("geqrf", batch, n, m * n, flops)._replace(steps=batch * n * (1 + m / 3000))
 
 
-def _reflect(batch: int, m: int, n: int, columns: int | None = None) -> Routine:
+def _reflect(batch: int, m: int, n: int, columns: int | None = None) -> LibraryRoutine:
     """Applies n reflectors to so many `columns`, or forms Q. A few short ones are applied one at a time."""
     flops = 2 * m * n * n - 2 * n**3 / 3 if columns is None else 2 * columns * n * (2 * m - n)
     steps = n if columns and m < 1024 and n <= 128 else 2 + n / 16
     return blocked("ormqr", batch, n, m * (columns or n), flops)._replace(steps=batch * steps)
 
 
-def _cholesky(a: View, *_: Any) -> Iterator[Routine]:
+def _cholesky(a: View, *_: Any) -> Iterator[LibraryRoutine]:
     yield potrf(*_sizes(a)[:2])
 
 
-def _lu(a: View, *_: Any) -> Iterator[Routine]:
+def _lu(a: View, *_: Any) -> Iterator[LibraryRoutine]:
     yield getrf(*_sizes(a))
 
 
-def _triangular_solve(a: View, b: View, *_: Any) -> Iterator[Routine]:
+def _triangular_solve(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
     """A batch of right-hand sides may share one matrix, and they may be vectors."""
-    batch, n, _ = _sizes(a)
+    batch, n = _sizes(a)[:2]
     batch = max(batch, math.prod(b.shape[:-2]))
     yield trsm(batch, n, max(b.elements // (batch * n), 1))
 
 
-def _two_solves(a: View, b: View, *_: Any) -> Iterator[Routine]:
-    for _ in range(2):
+def _two_solves(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
+    for _turn in range(2):
         yield from _triangular_solve(a, b)
 
 
-def _solve(a: View, b: View, *_: Any) -> Iterator[Routine]:
+def _solve(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
     yield from _lu(a)
     yield from _two_solves(a, b)
 
 
-def _geqrf(a: View, *_: Any) -> Iterator[Routine]:
+def _geqrf(a: View, *_: Any) -> Iterator[LibraryRoutine]:
     batch, m, n = _sizes(a)
     if m >= n:
         yield _reflectors(batch, m, n)
@@ -79,19 +80,19 @@ def _geqrf(a: View, *_: Any) -> Iterator[Routine]:
         yield from (_reflectors(batch, m, m), _reflect(batch, m, m, n - m))
 
 
-def _qr(a: View, mode: str | None = "reduced") -> Iterator[Routine]:
+def _qr(a: View, mode: str | None = "reduced") -> Iterator[LibraryRoutine]:
     batch, m, n = _sizes(a)
     yield from _geqrf(a)
     if mode != "r":
         yield _reflect(batch, m, min(m, n), m if mode == "complete" else None)
 
 
-def _ormqr(a: View, scales: View, other: View | None = None, *_: Any) -> Iterator[Routine]:
-    batch, m, _ = _sizes(a)
+def _ormqr(a: View, scales: View, other: View | None = None, *_: Any) -> Iterator[LibraryRoutine]:
+    batch, m = _sizes(a)[:2]
     yield _reflect(batch, m, scales.shape[-1], other and other.elements // (batch * m))
 
 
-def _least_squares(a: View, b: View, *_: Any) -> Iterator[Routine]:
+def _least_squares(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
     batch, m, n = _sizes(a)
     sides, (short, long) = max(b.elements // (batch * m), 1), sorted((m, n))
     yield _reflectors(batch, long, short)
@@ -99,9 +100,9 @@ def _least_squares(a: View, b: View, *_: Any) -> Iterator[Routine]:
     yield trsm(batch, short, sides)
 
 
-def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[Routine]:
+def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[LibraryRoutine]:
     """Reducing to tridiagonal form reads a triangle of the trailing matrix for every column."""
-    batch, n, _ = _sizes(a)
+    batch, n = _sizes(a)[:2]
     flops = (10 if has_vectors else 4) * n**3 / 3
     if n <= _LARGEST_BATCHED - (batch == 1 and a.dtype == "float32"):
         yield blocked("syev_batched", batch, n, n * n, flops)
@@ -112,7 +113,7 @@ def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[Routine]:
         yield routine._replace(on_chip_bytes=batch * n**3 * a.item_bytes / 6, rereads=n / 6)
 
 
-def _svd(a: View, is_full: bool = False, has_vectors: bool = True, *_: Any) -> Iterator[Routine]:
+def _svd(a: View, is_full: bool = False, has_vectors: bool = True, *_: Any) -> Iterator[LibraryRoutine]:
     """By Jacobi's method, after a QR if the matrix is not square. Double precision needs more sweeps."""
     batch, m, n = _sizes(a)
     short, long = sorted((m, n))
@@ -129,8 +130,8 @@ def _svd(a: View, is_full: bool = False, has_vectors: bool = True, *_: Any) -> I
 
 
 def _serial(family: str, steps_per_column: int, flops_per_cube: float) -> Routines:
-    def routines(a: View, *_: Any) -> Iterator[Routine]:
-        batch, n, _ = _sizes(a)
+    def routines(a: View, *_: Any) -> Iterator[LibraryRoutine]:
+        batch, n = _sizes(a)[:2]
         yield _looped(blocked(family, batch, steps_per_column * n, n * n, flops_per_cube * n**3), batch)
 
     return routines
@@ -165,9 +166,9 @@ def pseudo_inverse(out: Launches, a: View, *_: Any) -> None:
 def matrix_exponential(out: Launches, a: View) -> None:
     result, powers = out.result_like(a), out.temporary((12, *_sizes(a)), a.dtype)
     power = powers._replace(shape=powers.shape[1:], strides=powers.strides[1:])
-    for _ in range(_EXPONENTIAL_PRODUCTS):
+    for _turn in range(_EXPONENTIAL_PRODUCTS):
         multiply(out, power, power, result)
-        for _ in range(5):
+        for _turn in range(5):
             elementwise(out, [], result)
 
 
@@ -196,5 +197,5 @@ RULES: dict[str, Rule] = {
     "linalg_pinv": pseudo_inverse,
     "linalg_matrix_exp": matrix_exponential,
     # PyTorch has no operator for it. This is the name under which it was measured.
-    "cublas::syrk": lambda out, a, c: out.routine(syrk(*_sizes(a)), [a, c], [c]),
+    "cublas::syrk": lambda out, a, c: out.routine(syrk(*_sizes(a), a.dtype == "float64"), [a, c], [c]),
 }

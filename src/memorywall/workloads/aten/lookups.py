@@ -13,12 +13,13 @@ from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, views_in
 from memorywall.workloads.aten.sorting import compact, sort_keys
 from memorywall.workloads.ops.library import Scattered
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 from memorywall.workloads.ops.selection import INDEX_BYTES
 
 WARP = 32
 WINDOW = 2**18  # about as many look-ups as a large GPU has in flight
 _MOST_UNSORTED_ROWS = 3072
+_SHARED_BINS_BYTES = 48 * 2**10
 _LINE_BYTES, _FEW_LINES = 128, 200
 _ALONG_AN_AXIS = (
     *("gather", "scatter", "scatter_add", "scatter_reduce"),
@@ -27,7 +28,7 @@ _ALONG_AN_AXIS = (
 
 
 class IndexedAxis(NamedTuple):
-    index: View
+    values: View
     size: int
     stride_bytes: int
 
@@ -58,7 +59,7 @@ def _distinct(draws: float, among: float) -> float:
     return min(-among * math.expm1(-draws / among) + 0.5, draws, among)
 
 
-class _Access(NamedTuple):
+class _TableAccess(NamedTuple):
     """`touched` is the part of the table that is used, and `run_bytes` what one index moves in one piece."""
 
     touched: View
@@ -77,12 +78,16 @@ class _Access(NamedTuple):
         return "random" if is_random else "ordered"
 
 
-def _access(table: View, axes: Sequence[IndexedAxis], elements: int, seen: IndexStatistics | None) -> _Access:
+def _access(
+    table: View, axes: Sequence[IndexedAxis], elements: int, seen: IndexStatistics | None
+) -> _TableAccess:
     """So many `elements` of the table are moved. Each slice of it that lies outside the axes is a region."""
     whole = table.stored_elements * table.item_bytes
-    region = min(max((it.size * it.stride_bytes for it in axes), default=whole), whole) or table.item_bytes
+    region: float = (
+        min(max((it.size * it.stride_bytes for it in axes), default=whole), whole) or table.item_bytes
+    )
     run = max(min((it.stride_bytes for it in axes), default=0), table.item_bytes)
-    index = axes[0].index if axes else table
+    index = axes[0].values if axes else table
     if index.elements == elements and index.stored_elements == elements and run > table.item_bytes:
         run, seen = table.item_bytes, seen and seen._replace(burst_share=1.0)  # each column has its own
     regions, picks = max(whole // region, 1), elements * table.item_bytes / run
@@ -90,15 +95,18 @@ def _access(table: View, axes: Sequence[IndexedAxis], elements: int, seen: Index
     burst = max(run, DRAM_BURST_BYTES)
     touched = regions * burst * _distinct(picks / regions, max(region / burst, 1))
     sector_share = seen.sector_share if seen else _distinct(WARP, region / SECTOR_BYTES) / WARP
-    missed = picks * burst * (seen.burst_share if seen else 1)
+    window = min(picks / regions, WINDOW)
+    burst_share = seen.burst_share if seen else _distinct(window, max(region / burst, 1)) / max(window, 1)
     if seen and regions == 1:
-        touched = min(touched, missed)
+        touched = min(touched, picks * burst * burst_share)
+    # Look-ups share a burst only if no cache is too small for what lies between them.
+    missed = picks * burst * (burst_share if window * burst_share * burst <= WINDOW * DRAM_BURST_BYTES else 1)
     requested = picks * (run if run >= SECTOR_BYTES else SECTOR_BYTES * sector_share)
     part = table._replace(shape=(math.ceil(min(touched, whole) / table.item_bytes),), strides=(1,))
-    return _Access(part, Scattered(requested, missed, region, sector_share), run)
+    return _TableAccess(part, Scattered(requested, missed, region, sector_share), run)
 
 
-def _accessed(out: Launches, table: View, elements: int) -> _Access:
+def _accessed(out: Launches, table: View, elements: int) -> _TableAccess:
     return _access(table, indexed_axes(out.operator), elements, out.operator.indices)
 
 
@@ -159,19 +167,25 @@ def gather(out: Launches, x: View, *others: Any) -> None:
 def _scattered_elements(out: Launches, target: View, reads: list[View]) -> int:
     """The values may be one number, or be broadcast."""
     axes = indexed_axes(out.operator)
-    picks = max(it.index.elements for it in axes)
+    picks = max(it.values.elements for it in axes)
     if out.operator.base_name.startswith(("scatter", "put")):
         return picks
     return max(picks * target.elements // math.prod(it.size for it in axes), *(it.elements for it in reads))
 
 
-def _write(out: Launches, access: _Access, elements: int, reads: list[View], kind: str, depth: int) -> None:
+def _write(
+    out: Launches, access: _TableAccess, elements: int, reads: list[View], kind: str, depth: int
+) -> None:
     """Writes to one cache line take turns, which decides the time if there are few lines."""
     lines = access.touched.elements * access.touched.item_bytes / _LINE_BYTES
     if lines < _FEW_LINES * (1 + (kind == "scatter")) and access.run_bytes < SECTOR_BYTES < elements / lines:
-        turns = elements / WARP / (lines + 15) * (2.5 if kind == "scatter" else 1)
+        turns = elements * access.touched.item_bytes / access.run_bytes / WARP / (lines + 15)
+        if kind == "scatter":
+            turns *= 2.5
+        elif access.touched.item_bytes == 2 < access.run_bytes:  # neighbours fight over one 32-bit word
+            turns *= 16
         return out.routine(
-            Routine("contended_atomics", turns, elements * INDEX_BYTES), reads, [access.touched]
+            LibraryRoutine("contended_atomics", turns, elements * INDEX_BYTES), reads, [access.touched]
         )
     # L2 must fetch a sector that is added to, or of which only a part is written.
     reads = [access.touched, *reads] if kind == "atomics" or access.order == "random" else reads
@@ -185,9 +199,17 @@ def scatter(out: Launches, target: View, *others: Any) -> None:
     name, reads = out.operator.base_name, list(views_in(others))
     if not name.endswith("_"):
         elementwise(out, [target], target := out.result_like(target))
+    if not indexed_axes(out.operator) and not any(it.item_bytes == 1 for it in reads[:1]):
+        # A trace hides the indices, so only the values show how much is written.
+        part = target._replace(shape=(min(reads[0].elements, target.elements),), strides=(1,))
+        return out.sweep("ordered_scatter", 1, reads[0].elements, reads, [part], depth=2)
     if not indexed_axes(out.operator):  # by a mask
         if "masked" in name or all(it.shape for it in reads):
-            compact(out, reads[0], out.temporary((reads[0].elements // 2 + 1,), "int64"))
+            compact(
+                out,
+                reads[0],
+                out.temporary((reads[0].elements // (1 if "masked" in name else 2) + 1,), "int64"),
+            )
         return out.sweep("ordered_scatter", 1, target.elements, reads, [target])
     if not (elements := _scattered_elements(out, target, reads)):
         return None
@@ -214,8 +236,10 @@ def histogram(out: Launches, x: View, *others: Any) -> None:
     for _ in range(2 * is_count):
         out.sweep("long_sums", 1, x.elements, [x], [out.temporary((1,), x.dtype)])
     fill(out, bins := out.result((1 if is_count else others[0],), x.dtype))
-    access = _access(bins._replace(shape=(max(bins.elements, 2**12),)), [], x.elements, None)
-    out.sweep("random_atomics", 1, x.elements, [access.touched, x], [access.touched], **access.options)
+    if bins.elements * INDEX_BYTES < _SHARED_BINS_BYTES:
+        return out.sweep("histogram", 1, x.elements + 512 * bins.elements, [x], [bins])
+    access = _access(bins, [], x.elements, None)
+    return out.sweep("random_atomics", 1, x.elements, [access.touched, x], [access.touched], **access.options)
 
 
 def embedding_bag(out: Launches, table: View, places: View, offsets: View, *_: Any) -> None:
@@ -225,7 +249,9 @@ def embedding_bag(out: Launches, table: View, places: View, offsets: View, *_: A
         out.result((offsets.elements, table.shape[1]), table.dtype),
     )
     reads = [access.touched, places]
-    out.sweep("ordered_gather", 1, elements, reads, [result], **access.options)
+    # A warp takes 32 columns of a bag, and first finds where the bag starts and ends.
+    lanes = (places.elements + 3 * offsets.elements) * WARP * math.ceil(table.shape[1] / WARP)
+    out.sweep("ordered_gather", 1, lanes, reads, [result], **access.options)
 
 
 def _add_rows(out: Launches, gradient: View, places: View, rows: int, key_bytes: int) -> None:
@@ -277,7 +303,7 @@ RULES: dict[str, Rule] = {
 }
 # These need their results. A trace shows the operators within them.
 COMPOSITE_RULES: dict[str, Rule] = {
-    **dict.fromkeys(("index", "_unsafe_index", "masked_select"), index),
+    **dict.fromkeys(("index", "_unsafe_index", "masked_select", "masked_scatter_backward"), index),
     "bincount": histogram,
     "repeat_interleave": repeat_interleave,
 }

@@ -44,7 +44,8 @@ one_kernel:
       _thnn_fused_lstm_cell _thnn_fused_lstm_cell_backward_impl _thnn_fused_gru_cell _thnn_fused_gru_cell_backward
       slice_scatter select_scatter diagonal_scatter as_strided_scatter batch_norm_elemt batch_norm_backward_elemt
       fake_quantize_per_tensor_affine_cachemask _fake_quantize_per_tensor_affine_cachemask_tensor_qparams
-      adaptive_max_pool2d_backward adaptive_max_pool3d_backward max_unpool2d max_unpool3d lu_unpack
+      adaptive_max_pool2d_backward adaptive_max_pool3d_backward max_unpool2d max_unpool3d lu_unpack block_diag
+      split_with_sizes_copy unbind_copy
       affine_grid_generator
   indexed_wide:
     1: >

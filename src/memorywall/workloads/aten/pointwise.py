@@ -192,6 +192,6 @@ COMPOSITE_RULES: dict[str, Rule] = {
         ("constant_pad_nd", "slice_backward", "select_backward", "diagonal_backward", "diag_embed"),
         into_zeros,
     ),
-    **dict.fromkeys(("stack", "_stack", "block_diag", "_chunk_cat"), concatenate),
+    **dict.fromkeys(("stack", "_stack", "_chunk_cat"), concatenate),
     **dict.fromkeys(NAMES.one_kernel, each_element),
 }

@@ -100,11 +100,11 @@ def grouped_product(out: Launches, a: View, b: View, ends: View | None = None, *
 def sum_of_products(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
     """`addbmm` launches a matmul for each pair."""
     matrices = [it._replace(shape=it.shape[1:], strides=it.strides[1:]) for it in (a, b)]
-    for _ in range(a.shape[0]):
+    for _turn in range(a.shape[0]):
         product(out, *matrices, bias=bias)
 
 
-def euclidean_distances(out: Launches, x: View, y: View) -> None:
+def euclidean_distances(out: Launches, x: View, y: View, *_: Any) -> None:
     """|x - y|² = |x|² + |y|² - 2 x·y, as one matmul of rows with two more columns."""
     padded = []
     for view in (x, y):
@@ -117,7 +117,7 @@ def euclidean_distances(out: Launches, x: View, y: View) -> None:
         out.sweep("joining", 1, padded[-1].elements, [view, norms], padded[-1:])
     (batch, n, k), result = padded[1].shape, out.result((*x.shape[:-1], y.shape[-2]), x.dtype)
     multiply(out, padded[0], padded[1]._replace(shape=(batch, k, n), strides=(n * k, 1, k)), result)
-    for _ in range(2):
+    for _turn in range(2):
         elementwise(out, [result], result)
 
 

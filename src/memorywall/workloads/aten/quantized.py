@@ -8,7 +8,7 @@ from memorywall.workloads.aten.pointwise import elementwise
 from memorywall.workloads.aten.products import multiply
 from memorywall.workloads.aten.recording import View
 from memorywall.workloads.aten.reductions import rows_of
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.products import weight_only
 
 _MOST_FUSED_ROWS = 7  # with more, bitsandbytes mostly widens the whole matrix first
 
@@ -42,7 +42,7 @@ def _weight_only(out: Launches, family: str, x: View, weights: View, n: int, row
     """Each weight is loaded and widened again for every few rows of x."""
     m, k = rows_of(x, -1)
     turns = math.ceil(m / rows_at_once)
-    routine = Routine(family, k / 128, turns * n * k, 2 * m * n * k, rereads=turns - 1)
+    routine = weight_only(family, k, turns * n * k, 2 * m * n * k)._replace(rereads=turns - 1)
     out.routine(routine, [x, weights], [out.result((m, n), x.dtype)])
 
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.products import multiply
 from memorywall.workloads.aten.recording import View
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 
-_LSTM, _GRU = 2, 3  # cuDNN's modes. The first two are plain RNNs.
-_WORKSPACE_BYTES = 16 * 2**20
+LSTM, GRU = 2, 3  # cuDNN's modes. The first two are plain RNNs.
+_WEIGHTS_IN_REGISTERS = 2**16
+_WORKSPACE_BYTES = 8 * 2**20  # for each layer and direction
 
 
 def reserve_elements(mode: int, layers: int) -> int:
     """What training keeps for the backward pass, for each element of the result."""
-    return layers * ({_LSTM: 5, _GRU: 6}.get(mode, 1) + 1) - 1
+    return layers * ({LSTM: 5, GRU: 6}.get(mode, 1) + 1) - 1
 
 
 class _Layer(NamedTuple):
@@ -25,6 +26,7 @@ class _Layer(NamedTuple):
     input_weights: View
     hidden_weights: View
     steps: int
+    shared_workspace_bytes: int
 
     @property
     def tokens(self) -> int:
@@ -35,8 +37,11 @@ def _layers(
     out: Launches, x: View, weights: tuple[View, ...], stride: int, is_batch_first: bool, batch_sizes: Any
 ) -> Iterator[_Layer]:
     steps, tokens = len(batch_sizes or ()) or x.shape[is_batch_first], x.elements // x.shape[-1]
+    # PyTorch keeps bf16 weights apart, so it copies them into cuDNN's layout in every call.
+    copied = sum(it.elements * 2 for it in weights if it.dtype == "bfloat16")
+    workspace = _WORKSPACE_BYTES * len(weights) // stride + copied
     for inputs, hidden in zip(weights[::stride], weights[1::stride], strict=True):
-        yield _Layer(out.temporary((tokens, inputs.shape[1]), x.dtype), inputs, hidden, steps)
+        yield _Layer(out.temporary((tokens, inputs.shape[1]), x.dtype), inputs, hidden, steps, workspace)
 
 
 def _recur(out: Launches, layer: _Layer, gates: View, result: View, is_backward: bool) -> None:
@@ -46,14 +51,11 @@ def _recur(out: Launches, layer: _Layer, gates: View, result: View, is_backward:
     widest = ((384, 256) if rows == width else (192, 128))[is_backward]
     is_persistent = width <= widest and result.dtype in ("float16", "float32")
     if is_persistent:
-        # Weights past the registers spill to shared memory, which halves the speed.
-        steps = (
-            layer.steps
-            * math.ceil(batch / 128)
-            * (1 + rows * width / 2**15)
-            * (2 if rows * width > 2**16 and rows > width else 1)
-        )
-        routine = Routine("rnn_persistent", steps, 0, flops)
+        # A block takes a sequence. Weights past its registers spill to shared memory, which is slower.
+        share = rows * width / _WEIGHTS_IN_REGISTERS
+        waves = math.ceil(batch / 128 * min(share, 1))
+        steps = layer.steps * waves * (1 + 2 * share) * (2.5 if share > 1 else 1)
+        routine = LibraryRoutine("rnn_persistent", steps, 0, flops)
     else:
         family = (
             "rnn_half"
@@ -65,8 +67,10 @@ def _recur(out: Launches, layer: _Layer, gates: View, result: View, is_backward:
             else "rnn"
         )
         on_chip = (layer.steps * rows * width + 8 * layer.tokens * rows) * result.item_bytes
-        routine = Routine(family, layer.steps, on_chip, flops, rereads=layer.steps - 1)
-    workspace = _WORKSPACE_BYTES + (20 if is_persistent else 4) * layer.tokens * width * result.item_bytes
+        routine = LibraryRoutine(family, layer.steps, on_chip, flops, rereads=layer.steps - 1)
+    workspace = (
+        layer.shared_workspace_bytes + (20 if is_persistent else 4) * layer.tokens * width * result.item_bytes
+    )
     part = result._replace(shape=(layer.tokens * width,), strides=(1,))
     out.routine(routine, [layer.hidden_weights, gates], [part, gates], workspace_bytes=workspace, tf32=True)
 

@@ -8,7 +8,7 @@ from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import View, views_in
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 
 _ROWS_IN_A_BLOCK, _LONGEST_WARP_ROW, _LONGEST_LONE_ROW, _MANY_ROWS = 16, 8192, 2**17, 256
 
@@ -216,14 +216,14 @@ def distances(out: Launches, x: View, *others: Any) -> None:
     rows, width = rows_of(x, -1)
     pairs = rows * (rows - 1) // 2 if is_within else max(rows * y.shape[-2], x.shape[-2] * rows_of(y, -1)[0])
     flops = pairs * width * (3 if power in (0, 1, 2, math.inf) else 12)
-    routine = Routine("distance", 1, pairs * (768 if is_within else 1024), flops)
+    routine = LibraryRoutine("distance", 1, pairs * (768 if is_within else 1024), flops)
     out.routine(routine, [x, y], [out.result((pairs,), x.dtype)])
 
 
 def distances_backward(out: Launches, gradient: View, x: View, *_: Any) -> None:
     """It writes every pair's share of the gradient, and then sums them."""
     pairs = gradient.elements * (2 if "pdist" in out.operator.name else 1)
-    shares = out.temporary((max(pairs * x.shape[-1] // x.elements, 1), x.elements), x.dtype)
+    shares = out.temporary((max(pairs * x.shape[-1] // max(x.elements, 1), 1), x.elements), x.dtype)
     out.sweep("indexed_wide", 1, pairs * max(x.shape[-1], 64), [gradient, x], [shares])
     reduce_over(out, shares, [0], out.result_like(x))
 
@@ -235,7 +235,7 @@ def ctc_loss(out: Launches, *arguments: Any) -> None:
     is_backward = "backward" in out.operator.name
     results = [out.result_like(scores)] if is_backward else list(views_in(out.operator.results))
     steps, on_chip = scores.shape[0] * (1 + 2 * is_backward), 64 * sum(it.elements for it in results)
-    out.routine(Routine("ctc", steps, on_chip), [scores], results)
+    out.routine(LibraryRoutine("ctc", steps, on_chip), [scores], results)
 
 
 def loss(out: Launches, _: View, target: View, *__: Any) -> None:
@@ -252,8 +252,10 @@ def loss_backward(out: Launches, _: View, x: View, target: View, *__: Any) -> No
 
 def mean_of_distance(out: Launches, x: View, target: View, *_: Any) -> None:
     elementwise(out, [x, target], each := out.temporary(x.shape, x.dtype))
-    for _ in range(4 * ("logits" in out.operator.name)):
-        elementwise(out, [each, x], each)
+    if "logits" in out.operator.name:
+        elementwise(out, [x], logs := out.temporary(x.shape, x.dtype), effort=2)
+        for other in (x, logs):
+            elementwise(out, [each, other], each)
     reduce_over(out, each, range(len(x.shape)), out.result((), x.dtype))
 
 
@@ -264,7 +266,11 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("native_layer_norm", "_fused_rms_norm"), layer_norm),
     **dict.fromkeys(("native_layer_norm_backward", "_fused_rms_norm_backward"), layer_norm_backward),
     **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"), batch_norm),
-    "native_batch_norm_backward": batch_norm_backward,
+    "_batch_norm_with_update": lambda out, x, *others: batch_norm(out, x, *others[:4], True),
+    **dict.fromkeys(("native_batch_norm_backward", "batch_norm_backward"), batch_norm_backward),
+    "trace": lambda out, x: reduce_over(
+        out, x._replace(shape=(min(x.shape),), strides=(1,)), [0], out.result((), x.dtype)
+    ),
     "cudnn_batch_norm_backward": lambda out, x, gradient, *_: batch_norm_backward(out, gradient, x),
     "native_group_norm": group_norm,
     "native_group_norm_backward": group_norm_backward,

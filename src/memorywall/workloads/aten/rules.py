@@ -1,4 +1,4 @@
-"""Which kernels an operator launches. One that no rule knows is costed by its bytes."""
+"""Which kernels an operator launches. One that no rule knows gets a lower bound."""
 
 from contextlib import suppress
 

@@ -8,7 +8,7 @@ from memorywall.workloads.aten.pointwise import draw_into, elementwise
 from memorywall.workloads.aten.recording import View, views_in
 from memorywall.workloads.aten.reductions import reduce_over, rows_of
 from memorywall.workloads.ops import selection
-from memorywall.workloads.ops.op import Routine
+from memorywall.workloads.ops.op import LibraryRoutine
 from memorywall.workloads.ops.selection import INDEX_BYTES, LONGEST_BLOCK_SORT, radix_sort
 
 _SCAN_THREADS = 512
@@ -23,7 +23,8 @@ def sort_keys(out: Launches, count: int, key_bytes: float, pair_bytes: int) -> N
 
 def _sort_rows(out: Launches, x: View, axis: int, values: View, indices: View) -> None:
     rows, length = rows_of(x, axis)
-    workspace = x.elements * (2 * INDEX_BYTES + x.item_bytes) * (length > LONGEST_BLOCK_SORT)
+    together = length if length >= selection.LONGEST_BATCHED_ROW else x.elements
+    workspace = together * (2 * INDEX_BYTES + x.item_bytes) * (length > LONGEST_BLOCK_SORT)
     if length > LONGEST_BLOCK_SORT and x.strides[axis] != 1:  # it is transposed, and both results back
         for view in (x, values, indices):
             out.sweep("transposing", 1, x.elements, [view], [out.temporary(x.shape, view.dtype)])
@@ -71,8 +72,11 @@ def median(out: Launches, x: View, axis: int | None = None, *_: Any) -> None:
 
 
 def mode(out: Launches, x: View, axis: int, *_: Any) -> None:
-    _sort_rows(out, x, axis, out.temporary(x.shape, x.dtype), out.temporary(x.shape, "int64"))
-    reduce_over(out, x, [axis % len(x.shape)], out.result(rows_of(x, axis)[:1], x.dtype))
+    rows, length = rows_of(x, axis)
+    routine = selection.sort(rows, length, x.item_bytes)._replace(rewrites=0)
+    workspace = x.elements * (x.item_bytes + INDEX_BYTES) * (length > LONGEST_BLOCK_SORT)
+    for _turn in range(2):  # the values, and then the lengths of their runs
+        out.routine(routine, [x], [out.result((rows,), x.dtype)], workspace_bytes=workspace)
 
 
 def compact(out: Launches, x: View, kept: View) -> None:
@@ -122,7 +126,7 @@ def search(out: Launches, table: View, values: View, *_: Any) -> None:
     on_chip = values.elements * (math.log2(max(length, 2)) + 9 * far)
     touched = table._replace(shape=(min(table.elements, 64 * values.elements),), strides=(1,))
     out.routine(
-        Routine("binary_search", math.log2(max(length, 2)), 32 * on_chip), [touched, values], [result]
+        LibraryRoutine("binary_search", math.log2(max(length, 2)), 32 * on_chip), [touched, values], [result]
     )
 
 
@@ -161,9 +165,9 @@ def multinomial(out: Launches, weights: View, samples: int, has_replacement: boo
         out.sweep("softmax_long", rows, length, [other], [other])
         _scan(out, other, -1, [sums := out.temporary(weights.shape, weights.dtype)])
         return search(out, sums, result)
-    for _ in range(3):  # checks that the weights are finite, positive and not all zero
+    for _turn in range(3):  # checks that the weights are finite, positive and not all zero
         reduce_over(out, weights, range(len(weights.shape)), checked := out.temporary((2,), weights.dtype))
-        for _ in range(3):
+        for _turn in range(3):
             elementwise(out, [checked], checked)
     draw_into(out, other)
     elementwise(out, [weights, other], other)

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.op import Op, Routine, RowSweep
+from memorywall.workloads.ops.op import LibraryRoutine, Op, RowSweep
 
 
 class Scattered(NamedTuple):
@@ -27,7 +27,7 @@ class LibraryKernel(Kernel):
     family: str
     arrays: tuple[Operand, ...]
     operations: int = 0
-    routine: Routine | None = None
+    routine: LibraryRoutine | None = None
     scattered: Scattered = NOT_SCATTERED  # of the operand whose layout says so
 
     def __post_init__(self) -> None:

@@ -44,7 +44,7 @@ class RowSweep(NamedTuple):
     depth: float = 1
 
 
-class Routine(NamedTuple):
+class LibraryRoutine(NamedTuple):
     """A library call whose `steps` wait for each other, while the whole device shares the work of each.
 
     Beyond one pass over its operands, it reads its inputs `rereads` times more, and reads and writes its
@@ -79,7 +79,7 @@ class Op(ABC):
     like: str = ""
     takes_narrow: bool = False  # whether it has fp8 and fp4
     sweep: Callable[["Kernel"], RowSweep] | None = None  # where it does not run as others of its kind do
-    routine: Callable[["Kernel"], Routine | None] = lambda _: None  # where it is several kernels
+    routine: Callable[["Kernel"], LibraryRoutine | None] = lambda _: None  # where it is several kernels
     precisions: tuple[str, ...] = ()  # if it has only some
 
     @abstractmethod

@@ -10,6 +10,7 @@ from memorywall.workloads.ops.op import (
     LONGEST_MEASURED_SIDE,
     MEASURED_PRECISIONS,
     UNMEASURED,
+    LibraryRoutine,
     Op,
     measured_in_bf16,
 )
@@ -135,6 +136,11 @@ class GroupedProduct(MatrixProduct):
             .matmul(kernel)
             ._replace(m=math.ceil(kernel.m / kernel.batch), batch=min(kernel.batch, kernel.m))
         )
+
+
+def weight_only(family: str, k: int, widened: int, flops: int) -> LibraryRoutine:
+    """A matmul that widens so many quantised weights in all. A step takes a group of them, with its scale."""
+    return LibraryRoutine(family, k / 128, widened, flops)
 
 
 def _matrix(name: str, kernel: "Kernel", rows: int, columns: int, letter: str) -> Operand:

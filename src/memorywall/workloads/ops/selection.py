@@ -4,53 +4,55 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand, result
-from memorywall.workloads.ops.op import Op, Routine, RowSweep, measured_in_bf16
+from memorywall.workloads.ops.op import LibraryRoutine, Op, RowSweep, measured_in_bf16
 
 if TYPE_CHECKING:
     from memorywall.workloads.kernel import Kernel
 
 INDEX_BYTES = 8
 LONGEST_BLOCK_SORT = 4096
-_LONGEST_BATCHED_ROW, _MANY_ROWS = 10**6, 128
+LONGEST_BATCHED_ROW, _MANY_ROWS = 10**6, 128
 # With up to so many rows, a row of this length or more is split among blocks.
 _SPLIT_FROM = ((20, 20_000), (40, 10_000), (80, 8000), (199, 5000), (799, 3000), (4000, 800))
 _ROW_COUNTERS = 2000  # a row's histograms cost as much as this many of its elements
 _LONGEST_ROUTED = 2**19
 
 
-def radix_sort(count: int, passes: float, pair_bytes: int) -> Routine:
+def radix_sort(count: int, passes: float, pair_bytes: int) -> LibraryRoutine:
     """Of one array, by the whole device. Each pass sorts one digit, after one that counts them all."""
-    return Routine("radix_sort", passes + 1.5, count * (passes + 1) * pair_bytes, rewrites=passes + 1)
+    return LibraryRoutine("radix_sort", passes + 1.5, count * (passes + 1) * pair_bytes, rewrites=passes + 1)
 
 
-def sort(rows: int, length: int, key_bytes: int) -> Routine:
+def sort(rows: int, length: int, key_bytes: int) -> LibraryRoutine:
     """With the indices. A block sorts a short row, padded to the size that its kernel is compiled for."""
     count, pair_bytes = rows * length, key_bytes + INDEX_BYTES
     if length <= 32:
-        return Routine("bitonic_sort", 1, rows * 32 * (96 + length), rewrites=1)
+        return LibraryRoutine("bitonic_sort", 1, rows * 32 * (96 + length), rewrites=1)
     if length <= LONGEST_BLOCK_SORT:
         padded = next(it for it in (128, 1024, 2048, 4096) if it >= length)
         per_row = (padded + 128) * key_bytes + length * pair_bytes / 16
-        return Routine("block_sort", key_bytes * (1 + padded / 1024), 8 * rows * per_row, rewrites=1)
-    if rows == 1 or length >= _LONGEST_BATCHED_ROW:
+        return LibraryRoutine("block_sort", key_bytes * (1 + padded / 1024), 8 * rows * per_row, rewrites=1)
+    if rows == 1 or length >= LONGEST_BATCHED_ROW:
         routine = radix_sort(count, key_bytes, pair_bytes)
         return routine._replace(steps=rows * routine.steps)
     if rows < _MANY_ROWS:  # all are sorted together, and then by their row
         return radix_sort(count, key_bytes + 2.5, pair_bytes)
     passes = -(-8 * key_bytes // 6)
-    return Routine(
+    return LibraryRoutine(
         "segmented_sort", passes * length / 1024, count * passes * (pair_bytes + 8), rewrites=passes
     )
 
 
-def split_top_k(rows: int, length: int, key_bytes: int) -> Routine | None:
+def split_top_k(rows: int, length: int, key_bytes: int) -> LibraryRoutine | None:
     """A radix selection that splits each row among blocks. PyTorch gives short rows to one block each."""
     if length < next((least for most, least in _SPLIT_FROM if rows <= most), 400):
         return None
     passes = key_bytes + 1
     # One block adds up the counts of all the blocks of a row.
     steps = passes * (1 + min(length / 2**20, 1) / rows)
-    return Routine("split_top_k", steps, 4 * rows * (length + _ROW_COUNTERS) * passes, rereads=key_bytes)
+    return LibraryRoutine(
+        "split_top_k", steps, 4 * rows * (length + _ROW_COUNTERS) * passes, rereads=key_bytes
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +75,7 @@ def _router_sort(kernel: "Kernel") -> RowSweep:
     return RowSweep("sort_warp" if n <= 128 else "sort_block" if n <= 4096 else "sort_grid", kernel.m, n)
 
 
-def _sort_beyond_a_router(kernel: "Kernel") -> Routine | None:
+def _sort_beyond_a_router(kernel: "Kernel") -> LibraryRoutine | None:
     is_routed = kernel.m == 1 and kernel.n <= _LONGEST_ROUTED
     return None if is_routed else sort(kernel.m, kernel.n, int(kernel.element_bytes))
 

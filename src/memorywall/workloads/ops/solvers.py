@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.op import UNMEASURED, Op, Routine
+from memorywall.workloads.ops.op import UNMEASURED, LibraryRoutine, Op
 
 if TYPE_CHECKING:
     from memorywall.workloads.kernel import Kernel
@@ -21,19 +21,19 @@ _COLUMNS_PER_PASS = 3 * 256
 _MOST_LOOPED_SOLVES = 8
 
 
-def blocked(family: str, batch: int, steps: int, elements: int, flops: float) -> Routine:
+def blocked(family: str, batch: int, steps: int, elements: int, flops: float) -> LibraryRoutine:
     """A blocked algorithm of `steps` columns, on matrices of so many `elements`."""
-    return Routine(
+    return LibraryRoutine(
         family, steps, batch * elements * PANEL_BYTES, batch * flops, rewrites=steps / _COLUMNS_PER_PASS
     )
 
 
-def potrf(batch: int, n: int) -> Routine:
+def potrf(batch: int, n: int) -> LibraryRoutine:
     """Cholesky."""
-    return blocked("potrf" if batch == 1 else "potrf_batched", batch, n, n * n + 256, n**3 / 3)
+    return blocked("potrf" if batch == 1 else "potrf_batched", batch, n, n * n + 128, n**3 / 3)
 
 
-def getrf(batch: int, m: int, n: int) -> Routine:
+def getrf(batch: int, m: int, n: int) -> LibraryRoutine:
     """LU with partial pivoting. PyTorch gives small batches to cuBLAS, and the others to MAGMA."""
     short, long = sorted((m, n))
     if batch > 1 and 16 < n <= 32:  # a warp keeps such a matrix in registers
@@ -43,7 +43,7 @@ def getrf(batch: int, m: int, n: int) -> Routine:
     return blocked(family, batch, short, m * n, long * short**2 - short**3 / 3)
 
 
-def trsm(batch: int, n: int, sides: int) -> Routine:
+def trsm(batch: int, n: int, sides: int) -> LibraryRoutine:
     """A triangular solve for so many right-hand `sides`. A few large matrices are solved in turn."""
     if batch > _MOST_LOOPED_SOLVES or (batch > 1 and n < 64):
         return blocked("trsm_batched", batch, n, n * (sides + 16), n * n * sides)
@@ -51,9 +51,12 @@ def trsm(batch: int, n: int, sides: int) -> Routine:
     return routine._replace(steps=batch * n)
 
 
-def syrk(batch: int, n: int, k: int) -> Routine:
-    """A symmetric rank-k update, which computes one triangle of its result."""
-    return Routine("syrk", k, batch * n * k * PANEL_BYTES, batch * n * (n + 1) * k, rereads=n / 4096)
+def syrk(batch: int, n: int, k: int, is_double: bool) -> LibraryRoutine:
+    """A symmetric rank-k update, of one triangle. In fp32, one block walks all of k for each tile."""
+    steps = k / 16 if is_double else k
+    return LibraryRoutine(
+        "syrk", steps, batch * n * k * PANEL_BYTES, batch * n * (n + 1) * k, rereads=n / 4096
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,8 +79,9 @@ class Solver(Op):
         return round(routine.flops) if routine else 0
 
 
-def _records(name: str) -> Callable[["Kernel"], str]:
-    return lambda it: name if it.batch == 1 and max(it.m, it.n, it.k) <= 2**15 else UNMEASURED
+def _records(kernel: "Kernel") -> str:
+    is_covered = max(kernel.m, kernel.n, kernel.k) <= 2**16 and (kernel.batch == 1 or kernel.op != "syrk")
+    return "expressions" if is_covered else UNMEASURED
 
 
 _PRECISIONS = ("fp64", "fp32")
@@ -87,22 +91,22 @@ OPS = (
         sizes=("n",),
         shapes=lambda it: {"A": (it.n, it.n)},
         routine=lambda it: potrf(it.batch, it.n),
-        error_class=_records("factorisations"),
+        error_class=_records,
         precisions=_PRECISIONS,
     ),
     Solver(
         "trsm",
         shapes=lambda it: {"A": (it.m, it.m), "B": (it.m, it.n)},
         routine=lambda it: trsm(it.batch, it.m, it.n),
-        error_class=_records("factorisations"),
+        error_class=_records,
         precisions=_PRECISIONS,
     ),
     Solver(
         "syrk",
         sizes=("n", "k"),
         shapes=lambda it: {"A": (it.n, it.k), "C": (it.n, it.n)},
-        routine=lambda it: syrk(it.batch, it.n, it.k),
-        error_class=_records("factorisations"),
+        routine=lambda it: syrk(it.batch, it.n, it.k, it.dtype == "fp64"),
+        error_class=_records,
         precisions=_PRECISIONS,
     ),
 )

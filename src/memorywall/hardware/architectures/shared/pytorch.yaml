@@ -41,15 +41,16 @@ families:
   pooling: {<<: *sweep, summary: pooling, block_elements: 256, threads: 256, per_thread: 1, instructions: 40}
   pooling_backward: {<<: *sweep, summary: pooling's gradient, block_elements: 256, threads: 256, per_thread: 1, instructions: 60}
   resampling: {<<: *sweep, summary: resampling, block_elements: 1024, threads: 1024, per_thread: 1, instructions: 40}
-  ordered_gather: {<<: &lookup {<<: *sweep, block_elements: 512, instructions: 40}, summary: a gather of neighbouring elements}
+  ordered_gather: {<<: &lookup {<<: *sweep, error_class: expressions, block_elements: 512, instructions: 40}, summary: a gather of neighbouring elements}
   random_gather: {<<: *lookup, summary: a gather of scattered elements}
   ordered_scatter: {<<: *lookup, summary: a scatter to neighbouring elements}
   random_scatter: {<<: *lookup, summary: a scatter to scattered elements}
   ordered_atomics: {<<: *lookup, summary: atomic additions to neighbouring elements}
   random_atomics: {<<: *lookup, summary: atomic additions to scattered elements}
+  histogram: {<<: *lookup, summary: a histogram in shared memory}
   sorted_sums: {<<: *lookup, summary: "sums of rows with sorted indices, a warp a row"}
-  device_scan: {<<: *sweep, summary: a single-pass scan of one array, block_elements: 4096, per_thread: 16}
-  dequantizing: {<<: *sweep, summary: widening of 4-bit weights, block_elements: 1024, per_thread: 8}
+  device_scan: {<<: *sweep, error_class: expressions, summary: a single-pass scan of one array, block_elements: 4096, per_thread: 16}
+  dequantizing: {<<: *sweep, error_class: expressions, summary: widening of 4-bit weights, block_elements: 1024, per_thread: 8}
   adding_elements: {<<: *sweep, summary: a scatter with atomic additions, block_elements: 512, instructions: 80}
   adding_rows: {<<: *sweep, summary: sums of sorted rows, block_elements: 1024, threads: 1024, per_thread: 1, instructions: 100}
   # And a block of these takes a row.
@@ -78,11 +79,11 @@ families:
   resampling_planes: {<<: *sweep, summary: "resampling, a thread for a place in all planes", threads: 1024, per_thread: 1}
   adding_columns: {<<: *sweep, summary: sums of 32 columns of unsorted rows, threads: 1024, per_thread: 1}
   picking: {<<: *sweep, summary: one block that reads the targets, threads: 1024, per_thread: 1}
-  scan: {<<: *sweep, summary: a scan along rows, threads: 512, per_thread: 2, instructions: 100}
-  column_scan: {<<: *sweep, summary: "a scan, a thread a column", threads: 512, per_thread: 1}
-  selecting: {<<: *sweep, summary: "radix selection, a block a row", threads: 1024, per_thread: 1, instructions: 60}
-  selecting_short: {<<: *sweep, summary: the same in short rows, threads: 32, per_thread: 1, instructions: 200}
-  rnn_bias_gradient: {<<: *sweep, summary: "sums over all tokens, a thread a column", per_thread: 1}
+  scan: {<<: *sweep, error_class: expressions, summary: a scan along rows, threads: 512, per_thread: 2, instructions: 100}
+  column_scan: {<<: *sweep, error_class: expressions, summary: "a scan, a thread a column", threads: 512, per_thread: 1}
+  selecting: {<<: *sweep, error_class: expressions, summary: "radix selection, a block a row", threads: 1024, per_thread: 1, instructions: 60}
+  selecting_short: {<<: *sweep, error_class: expressions, summary: the same in short rows, threads: 32, per_thread: 1, instructions: 200}
+  rnn_bias_gradient: {<<: *sweep, error_class: expressions, summary: "sums over all tokens, a thread a column", per_thread: 1}
 
   convolution: {<<: &tiles {kind: tiles, fitted_later: true, rows: [128], columns: [64, 128]}, summary: convolution as a product}
   convolution_backward: {<<: *tiles, summary: its input's gradient}
@@ -103,14 +104,14 @@ families:
   efficient_backward: {<<: *tiles, summary: its gradient, rows: [64], blocks_per_sm: 2}
   efficient_fp32: {<<: *tiles, summary: fp32 attention with dropout or a mask, rows: [64], blocks_per_sm: 3}
   efficient_fp32_backward: {<<: *tiles, summary: fp32 attention's gradient, rows: [64], blocks_per_sm: 2}
-  fp8_rowwise_thin: {<<: *tiles, summary: an fp8 matmul of few rows with a scale for each, columns: [128], depth: 128}
-  int8_matmul: {<<: *tiles, summary: an int8 matmul, columns: [128], blocks_per_sm: 2}
-  int8_matmul_thin: {<<: *tiles, summary: the same with few rows, rows: [64], columns: [64], blocks_per_sm: 2}
-  int8_matmul_across: {<<: *tiles, summary: an int8 matmul whose operands do not both lie along k, columns: [128], blocks_per_sm: 2}
-  int8_matmul_across_thin: {<<: *tiles, summary: the same with few rows, rows: [64], columns: [64], blocks_per_sm: 2}
+  fp8_rowwise_thin: {<<: *tiles, error_class: expressions, summary: an fp8 matmul of few rows with a scale for each, columns: [128], depth: 128}
+  int8_matmul: {<<: *tiles, error_class: expressions, summary: an int8 matmul, columns: [128], blocks_per_sm: 2}
+  int8_matmul_thin: {<<: *tiles, error_class: expressions, summary: the same with few rows, rows: [64], columns: [64], blocks_per_sm: 2}
+  int8_matmul_across: {<<: *tiles, error_class: expressions, summary: an int8 matmul whose operands do not both lie along k, columns: [128], blocks_per_sm: 2}
+  int8_matmul_across_thin: {<<: *tiles, error_class: expressions, summary: the same with few rows, rows: [64], columns: [64], blocks_per_sm: 2}
 
   # Library routines, whose many kernels are costed as one.
-  potrf: {<<: &routine {kind: routine, resembles: stream, fitted_later: true}, summary: Cholesky factorisation}
+  potrf: {<<: &routine {kind: routine, resembles: stream, fitted_later: true, error_class: expressions}, summary: Cholesky factorisation}
   potrf_batched: {<<: *routine, summary: the same of a batch}
   getrf: {<<: *routine, summary: LU factorisation}
   getrf_small: {<<: *routine, summary: the same of a batch in cuBLAS}
@@ -121,6 +122,7 @@ families:
   syrk: {<<: *routine, summary: a symmetric rank-k update}
   geqrf: {<<: *routine, summary: QR factorisation}
   geqrf_tall: {<<: *routine, summary: the same of a tall matrix}
+  geqrf_batched: {<<: *routine, summary: the same of a batch of small matrices}
   ormqr: {<<: *routine, summary: applying Householder reflectors}
   syevd: {<<: *routine, summary: symmetric eigenvalues by divide and conquer}
   syevj: {<<: *routine, summary: the same by Jacobi's method}
