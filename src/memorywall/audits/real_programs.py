@@ -13,6 +13,7 @@ from memorywall.studies.kernel_profile import printable
 from memorywall.validate.programs import scored_programs
 
 _MOST_ROWS = 50
+_EXPRESSION_SCORES = ("seconds", "twofold_share", "worst_factor")
 
 
 def audit(study: Study, captured: str, own_file: str | Path, own: ProgramReport) -> None:
@@ -38,6 +39,22 @@ def audit(study: Study, captured: str, own_file: str | Path, own: ProgramReport)
         pd.DataFrame(kept, columns=["work", "cases", "error"]),
         cases=given("1", "Cases that no fit has seen"),
         error=simulated("1", "Mean error of the time"),
+    )
+    scores = machine.fit.errors.get("expressions", {})
+    study.add_table(
+        "expressions",
+        pd.DataFrame(
+            [
+                (method, scores["rows"], *(scores[prefix + it] for it in _EXPRESSION_SCORES))
+                for method, prefix in {"model": "", "derated roofline": "derated_"}.items()
+                if scores
+            ],
+            columns=["method", "cases", "error", "twofold_share", "worst_factor"],
+        ),
+        cases=given("1", "Calls at sizes that no fit has seen"),
+        error=simulated("1", "Mean error of the time"),
+        twofold_share=simulated("1", "Share of the calls that are off by more than a factor of two"),
+        worst_factor=simulated("1", "Largest factor between the two times"),
     )
     tables = {"own": own.summary.assign(file=Path(own_file).name), "own_operators": own.by_operator}
     for name, answer in (tables | {"own_fusions": own.fusions, "own_peak": own.alive_at_peak}).items():

@@ -8,15 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from memorywall.errors import InputError
 from memorywall.workloads.aten.recurrent import GRU, LSTM, reserve_elements
 
 _aten = torch.ops.aten
+_MODES = {"rnn_relu": 0, "rnn_tanh": 1, "lstm": LSTM, "gru": GRU}
 
 
-def _layers(mode: int, is_packed: bool, x: Tensor, *others: Any) -> tuple[Tensor, ...] | None:
-    """A packed sequence comes with its batch sizes, and is never batch-first."""
-    if is_packed:
-        batch_sizes, others = others[0], (*others[1:], False)
+def _refuse_packed(*_: Any) -> None:
+    raise InputError(
+        "capture cannot follow a packed sequence, whose batch sizes stay on the host. Give the layer the "
+        "padded batch, which costs at least as much."
+    )
+
+
+def _layers(mode: int, x: Tensor, *others: Any) -> tuple[Tensor, ...] | None:
     state, weights, _, layers, dropout, is_training, is_bidirectional, is_batch_first = others
     if not torch.backends.cudnn.enabled or not x.numel():
         return None
@@ -30,14 +36,9 @@ def _layers(mode: int, is_packed: bool, x: Tensor, *others: Any) -> tuple[Tensor
     stride = len(weights) // (layers * (1 + is_bidirectional))
     results = _aten._cudnn_rnn(
         *(x, weights, stride, None, hidden, cell, mode, width, projected, layers, is_batch_first, dropout),
-        *(is_training, is_bidirectional, batch_sizes_of(batch_sizes) if is_packed else [], None),
+        *(is_training, is_bidirectional, [], None),
     )
     return results[: 3 if mode == LSTM else 2]
-
-
-def batch_sizes_of(sizes: Tensor) -> list[int]:
-    with torch._C._EnableTorchFunction():  # capturing then works out the numbers of a tensor on `meta`
-        return sizes.tolist()
 
 
 def _lstm_cell(x: Tensor, state: list[Tensor], w_x: Tensor, w_h: Tensor, *biases: Any) -> tuple[Tensor, ...]:
@@ -49,11 +50,8 @@ def _gru_cell(x: Tensor, hidden: Tensor, w_x: Tensor, w_h: Tensor, *biases: Any)
 
 
 FUSED: dict[str, Callable[..., Any]] = {
-    **{
-        f"{name}.{overload}": partial(_layers, mode, overload == "data")
-        for name, mode in {"rnn_relu": 0, "rnn_tanh": 1, "lstm": LSTM, "gru": GRU}.items()
-        for overload in ("input", "data")
-    },
+    **{f"{name}.input": partial(_layers, mode) for name, mode in _MODES.items()},
+    **dict.fromkeys(("_pack_padded_sequence", *(f"{name}.data" for name in _MODES)), _refuse_packed),
     "lstm_cell": _lstm_cell,
     "gru_cell": _gru_cell,
 }

@@ -8,6 +8,7 @@ from memorywall.records.programs import load_program
 from memorywall.records.recorded_work import expressions_of, operators_of
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import predict_on
+from memorywall.validate.baselines import roofline_baselines
 from memorywall.validate.holdout import held_out_expressions
 
 
@@ -25,8 +26,12 @@ def scored_expressions(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
     """The held-out rows, or only the fresh ones if there are any, since the design saw the others."""
     is_fresh = rows["suite"] == "fresh_expressions"
     rows = rows[is_fresh if is_fresh.any() else held_out_expressions(rows)]
+    programs = expressions_of(rows)
+    # The roofline is given our count of each kernel's FLOPs and operands, and its allowances.
+    rooflines = (roofline_baselines([call.kernel for call in it.calls], machine.device) for it in programs)
     return rows.assign(
-        predicted_seconds=[predict_on(it, machine, load="burst").seconds for it in expressions_of(rows)]
+        predicted_seconds=[predict_on(it, machine, load="burst").seconds for it in programs],
+        derated_seconds=[it["derated_seconds"].sum() for it in rooflines],
     )
 
 

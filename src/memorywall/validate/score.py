@@ -88,8 +88,17 @@ def pytorch_errors(folder: Path, captured: Path, machine: Machine) -> dict[str, 
         "programs": scored_programs(unseen, captured, machine),
         "traces": scored_programs(unseen, captured, machine, ".trace.json.gz"),
     }
-    return {
+    errors = {
         name: {"seconds": mean_error(rows["predicted_seconds"], rows["seconds"]), "rows": len(rows)}
         for name, rows in scores.items()
         if len(rows)
     }
+    if len(rows := scores["expressions"]):
+        for prefix, column in {"": "predicted_seconds", "derated_": "derated_seconds"}.items():
+            factors = np.exp(np.abs(np.log(rows[column] / rows["seconds"])))
+            errors["expressions"] |= {
+                f"{prefix}seconds": mean_error(rows[column], rows["seconds"]),
+                f"{prefix}worst_factor": float(factors.max()),
+                f"{prefix}twofold_share": float((factors > 2).mean()),
+            }
+    return errors

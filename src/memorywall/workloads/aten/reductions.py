@@ -266,6 +266,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("native_layer_norm", "_fused_rms_norm"), layer_norm),
     **dict.fromkeys(("native_layer_norm_backward", "_fused_rms_norm_backward"), layer_norm_backward),
     **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"), batch_norm),
+    "_native_batch_norm_legit_no_training": batch_norm,
     "_batch_norm_with_update": lambda out, x, *others: batch_norm(out, x, *others[:4], True),
     **dict.fromkeys(("native_batch_norm_backward", "batch_norm_backward"), batch_norm_backward),
     "trace": lambda out, x: reduce_over(
