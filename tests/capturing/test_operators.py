@@ -166,7 +166,7 @@ def test_indices_that_the_program_computes_are_followed_and_saved(tmp_path):
     capture(lambda: table[torch.arange(2**20, device="cuda") * 2]).save(tmp_path / "gather.json")
     indices = load_program(tmp_path / "gather.json").recording.operators[-1].indices
     # A warp's 32 elements span 256 bytes, which is 8 sectors, and a burst holds 8 of them.
-    assert indices == pytest.approx((1, 8 / 32, 1 / 8, 1 / 8), rel=0.01)
+    assert indices == pytest.approx((8 / 32, 1 / 8, 1 / 8, 2**-18), rel=0.01)
 
 
 def test_indices_that_depend_on_data_are_not_guessed():
@@ -208,3 +208,60 @@ def test_eigenvalues_alone_cost_less_than_with_their_vectors():
     a = torch.empty(4096, 4096, device="meta")
     values, both = (predict(capture(it, a), "h100-sxm") for it in (torch.linalg.eigvalsh, torch.linalg.eigh))
     assert values.seconds < both.seconds
+
+
+def empty(*shape):
+    return torch.empty(shape, device="meta")
+
+
+def seconds_of(function, *arguments):
+    return predict(capture(function, *arguments), "h100-sxm", load="burst").seconds
+
+
+def test_broadcast_indices_and_right_hand_sides_count_in_full():
+    card, n, rows = load_device("h100-sxm"), 16384, torch.arange(16384)
+    assert (
+        seconds_of(lambda a: a.__setitem__((rows[:, None], rows), 0.0), empty(n, n))
+        > 4 * n * n / card.dram.bandwidth
+    )
+    solve = lambda a, b: torch.linalg.solve_triangular(a, b, upper=True)  # noqa: E731
+    least = 64 * 4096**3 / card.peak.fp32
+    assert seconds_of(solve, empty(8, 1, 4096, 4096), empty(1, 8, 4096, 4096)) > least
+    assert seconds_of(torch.cholesky_solve, empty(4096, 4096), empty(64, 4096, 4096)) > 2 * least
+
+
+def test_a_few_indices_never_pay_for_a_whole_array():
+    table, mask, few = empty(65536, 4096), torch.arange(65536) < 4, torch.arange(4)
+    for touch in (
+        lambda: table[mask],
+        lambda: table[mask, few],
+        lambda: table.__setitem__(mask, table[:4] * 2),
+        lambda: table[0].scatter_add_(0, few, table.view(-1)),
+    ):
+        assert seconds_of(touch) < 50e-6
+
+
+def test_atomic_additions_to_one_place_wait_for_each_other():
+    spread = torch.randint(2**20, (2**22,), generator=torch.Generator().manual_seed(0))
+    hot = torch.where(torch.arange(2**22) % 100 == 0, spread, 0)
+    add = lambda index: empty(2**20).index_add_(0, index, empty(2**22))  # noqa: E731
+    assert seconds_of(add, hot) > 5 * seconds_of(add, spread)
+
+
+def test_cells_without_biases_and_second_derivatives_of_rms_norm_are_captured():
+    cell, norm, x = nn.LSTMCell(8, 8, bias=False), nn.RMSNorm(8), torch.randn(4, 8, requires_grad=True)
+
+    def step():
+        (slope,) = torch.autograd.grad(norm(x).square().sum(), x, create_graph=True)
+        (slope.square().sum() + cell(x)[0].sum()).backward()
+
+    assert not predict(capture(step), "h100-sxm").is_lower_bound
+
+
+def test_an_argument_that_chooses_another_algorithm_is_followed():
+    a = empty(4096, 4096)
+    assert seconds_of(lambda: torch.linalg.pinv(a, hermitian=True)) < seconds_of(torch.linalg.pinv, a) / 5
+    assert seconds_of(torch.linalg.eigvals, a) < seconds_of(torch.linalg.eig, a)
+    narrow, wide = (nn.LSTM(128, 4096, proj_size=it, device="meta") for it in (192, 200))
+    x = empty(256, 64, 128)
+    assert seconds_of(narrow, x) == pytest.approx(seconds_of(wide, x), rel=0.2)

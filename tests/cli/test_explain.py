@@ -42,7 +42,8 @@ def test_a_long_axpy_streams_through_dram_and_nothing_validates_a_t4(run):
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("size", [1, 2**40])
 def test_every_op_prints_at_both_ends_of_the_range(run, op, size):
-    command = f"explain {op}{f' {size}' * len(OPS[op].sizes)} --dtype fp16 --device h100-sxm"
+    dtype = "fp32" if OPS[op].precisions else "fp16"
+    command = f"explain {op}{f' {size}' * len(OPS[op].sizes)} --dtype {dtype} --device h100-sxm"
     as_text, found = run(command), run(f"{command} --json").json
     assert as_text.words.startswith(f"{op} {size}")
     assert found["fits"] == (size == 1) == ("more than the 78.18 GiB usable" not in as_text.err)

@@ -24,7 +24,7 @@ def test_format_2_reads_and_saves_whole(tmp_path):
     program = load_program(FORMAT_2)
     operators = {it.base_name: it for it in program.recording.operators}
     assert program.recording.calls == 8 and {it.times for it in program.recording.operators} == {1, 6}
-    assert operators["embedding"].indices == (0.5, 0.75, 0.25, 1.0)
+    assert operators["embedding"].indices == (0.75, 0.25, 1.0, 0.5)
     assert operators["_scaled_dot_product_cudnn_attention"].attention.needs_gradient
     program.save(tmp_path / "step.json")
     assert json.loads((tmp_path / "step.json").read_text()) == json.loads(FORMAT_2.read_text())
@@ -36,7 +36,7 @@ def test_format_2_reads_and_saves_whole(tmp_path):
         (lambda it: it.update(times=9), "times has 9"),
         (
             lambda it: it.update(
-                indices={"distinct_share": 2, "sector_share": 0, "burst_share": 0, "span_share": 0}
+                indices={"sector_share": 2, "burst_share": 0, "span_share": 0, "hottest_share": 0}
             ),
             "0 to 1",
         ),

@@ -24,7 +24,7 @@ def size(rng):
 def kernels(device, rng):
     for op in OPS:
         names = OPS[op].sizes
-        for dtype in device.precisions:
+        for dtype in (it for it in device.precisions if it in (OPS[op].precisions or device.precisions)):
             sizes = {name: size(rng) for name in names}
             if op in ("gemm", "attention") and rng.random() < 0.5:
                 sizes["batch"] = size(rng)

@@ -94,6 +94,17 @@ class _FusedRmsNorm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, scales, weight = context.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative needs operators that have derivatives themselves
+            axes = tuple(range(-len(context.shape), 0))
+            scales = (x.square().mean(axes, keepdim=True) + torch.finfo(x.dtype).eps).rsqrt()
+            normed, scaled = x * scales, gradients[0] if weight is None else gradients[0] * weight
+            of_x = scales * (scaled - normed * (scaled * normed).mean(axes, keepdim=True))
+            return (
+                of_x,
+                None,
+                None if weight is None else (gradients[0] * normed).sum_to_size(context.shape),
+                None,
+            )
         wanted = context.needs_input_grad[::2]
         of_x, of_weight = _aten._fused_rms_norm_backward(*gradients, x, context.shape, scales, weight, wanted)
         return of_x, None, of_weight, None
@@ -141,6 +152,10 @@ def _eigenvalues(a: Tensor, triangle: str) -> Tensor:
     return _aten._linalg_eigh(a, triangle, _needs_gradient(a))[0]
 
 
+def _general_eigenvalues(a: Tensor) -> Tensor | None:
+    return None if _needs_gradient(a) else _aten._linalg_eigvals(a)
+
+
 def _singular_values(a: Tensor, driver: str | None) -> Tensor:
     return _aten._linalg_svd(a, False, _needs_gradient(a))[1]
 
@@ -155,6 +170,7 @@ _FUSED: dict[str, Callable[..., Any]] = {
     "_weight_norm": _weight_norm,
     "ctc_loss.IntList": _ctc_loss,
     "linalg_eigvalsh": _eigenvalues,
+    "linalg_eigvals": _general_eigenvalues,
     "linalg_svdvals": _singular_values,
     **recurrent.FUSED,
     "_has_compatible_shallow_copy_type": lambda *_: True,  # lets a tensor take data on `meta`

@@ -14,13 +14,13 @@ from memorywall.units import DRAM_BURST_BYTES, SECTOR_BYTES
 from memorywall.workloads.aten.lookups import WARP, WINDOW, IndexedAxis, indexed_axes
 from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, views_in
 
-_LEAST_INDICES = 4096  # with fewer, the launch takes longer than any order of them would
+_LEAST_ELEMENTS, _MOST_WINDOWS, _MOST_PLACES = 2**16, 6, 2**24
 
 
 def index_statistics(operator: Operator, values_of: Callable[[View], Tensor]) -> IndexStatistics | None:
-    """Summarises a window of consecutive indices. An operator that takes no indices gives None."""
+    """Summarises a few windows of consecutive indices. An operator that takes no indices gives None."""
     axes = indexed_axes(operator)
-    if not axes or any(it.values.stored_elements < WARP for it in axes):
+    if not axes or all(it.values.stored_elements < WARP for it in axes):
         return None
     offsets, span = [], 1
     for axis in axes:
@@ -28,17 +28,28 @@ def index_statistics(operator: Operator, values_of: Callable[[View], Tensor]) ->
         places = values_of(axis.values)[tuple(stored)].long() % axis.size
         offsets.append(places * axis.stride_bytes)
         span += int(places.max() - places.min()) * axis.stride_bytes
-    flat = sum(offsets[1:], offsets[0]).flatten()
+    # Indices that are broadcast against each other repeat one pattern, so a part of the outer axis will do.
+    offsets = list(torch.broadcast_tensors(*offsets))
+    rows = -(-len(offsets[0]) * _MOST_PLACES // offsets[0].numel()) if len(axes) > 1 else None
+    flat = sum((it[:rows] for it in offsets[1:]), offsets[0][:rows]).flatten()
     count = min(len(flat), WINDOW) // WARP * WARP
-    window = flat[(len(flat) - count) // 2 :][:count]
-    sectors = (window // SECTOR_BYTES).view(-1, WARP).sort()[0]
+    starts = torch.linspace(0, len(flat) - count, min(len(flat) // count, _MOST_WINDOWS), dtype=torch.float64)
+    windows = torch.stack([flat[start : start + count] for start in starts.long().tolist()])
+    sectors = (windows // SECTOR_BYTES).view(-1, WARP).sort()[0]
+    in_order = windows.sort()[0]
     shares = (
-        len(torch.unique(window)) / count,
-        (int(sectors.diff().count_nonzero()) + len(sectors)) / count,
-        len(torch.unique(window // DRAM_BURST_BYTES)) / count,
+        (int(sectors.diff().count_nonzero()) + len(sectors)) / windows.numel(),
+        (int((in_order // DRAM_BURST_BYTES).diff().count_nonzero()) + len(windows)) / windows.numel(),
         span / (1 + sum((it.size - 1) * it.stride_bytes for it in axes)),
+        sum(int(it.unique_consecutive(return_counts=True)[1].max()) for it in in_order) / windows.numel(),
     )
     return IndexStatistics(*(float(f"{it:.3g}") for it in shares))
+
+
+def _is_worth_following(operator: Operator, axes: Sequence[IndexedAxis]) -> bool:
+    """The order of a few indices changes nothing, and nor does it if little is moved."""
+    largest = max(it.elements for it in views_in((operator.arguments, operator.results)))
+    return largest >= _LEAST_ELEMENTS and max(it.values.stored_elements for it in axes) >= WARP
 
 
 def known_index_statistics(
@@ -53,16 +64,13 @@ def known_index_statistics(
     seen: dict[tuple[IndexedAxis, ...], IndexStatistics | None] = {}
     for place, operator in enumerate(operators):
         axes = tuple(indexed_axes(operator)) if place in wanted else ()
-        if axes and all(
-            it.values.storage not in unknown and it.values.elements >= _LEAST_INDICES for it in axes
-        ):
+        is_known = axes and all(it.values.storage not in unknown for it in axes)
+        if is_known and _is_worth_following(operator, axes):
             values_of = partial(value_of, operators=operators[:place], storages=storages, use="an index")
             if axes not in seen:
                 seen[axes] = None
-                with (
-                    suppress(InputError),
-                    torch.random.fork_rng(devices=[]),
-                ):  # they may be too many to work out
+                # They may be too many to work out.
+                with suppress(InputError), torch.random.fork_rng(devices=[]):
                     seen[axes] = index_statistics(operator, values_of)
             found[place] = seen[axes]
         written = {it.storage for it in written_by(operator)}

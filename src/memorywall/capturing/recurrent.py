@@ -82,6 +82,9 @@ def _gru_cell_gradients(_: Any, gradient: Tensor, __: Tensor, has_bias: bool) ->
 SHAPES: dict[str, Any] = {
     "_cudnn_rnn": _layers_results,
     "_cudnn_rnn_backward": _layers_gradients,
+    "_thnn_fused_lstm_cell": lambda _, gates, __, cell, *___: tuple(
+        map(torch.empty_like, (cell, cell, gates))
+    ),
     "_thnn_fused_gru_cell": lambda _, x, __, hidden, *___: (
         torch.empty_like(hidden),
         x.new_empty(len(hidden), 5 * hidden.shape[1]),

@@ -37,10 +37,21 @@ def _rms_norm_gradients(
 
 def _least_squares(_: Any, a: Tensor, b: Tensor, *__: Any, **___: Any) -> tuple[Tensor, ...]:
     """On CUDA it gives residuals only for a tall matrix, and neither a rank nor singular values."""
-    sides = b.shape[-1:] if b.dim() == a.dim() else ()
-    solution = a.new_empty((*a.shape[:-2], a.shape[-1], *sides))
-    residuals = a.real.new_empty((*a.shape[:-2], *(sides or (1,))) if a.shape[-2] > a.shape[-1] else 0)
+    is_vector = b.dim() == 1 or (b.dim() < a.dim() and b.shape == a.shape[:-1])
+    batch = a.shape[:-2] if is_vector else torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    nrhs = () if is_vector else b.shape[-1:]
+    solution = a.new_empty((*batch, a.shape[-1], *nrhs))
+    residuals = a.real.new_empty((*batch, *(nrhs or (1,))) if a.shape[-2] > a.shape[-1] else 0)
     return solution, residuals, a.new_empty(0, dtype=torch.int64), a.real.new_empty(0)
+
+
+def _int8_rows(overload: Any, x: Tensor, threshold: float = 0.0) -> tuple[Any, ...]:
+    """bitsandbytes looks for columns with outliers in the data. It is taken to find none."""
+    return *overload(x)[:2], x.new_empty(0, dtype=torch.int64) if threshold else None
+
+
+def _int8_matmul(_: Any, x: Tensor, __: Tensor, weights: Tensor, *___: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(*x.shape[:-1], len(weights)), x.new_empty(0)
 
 
 def _mode(_: Any, x: Tensor, axis: int = -1, keeps_axis: bool = False) -> tuple[Tensor, Tensor]:
@@ -54,6 +65,8 @@ SHAPES: dict[str, Any] = {
     "linalg_lstsq": _least_squares,
     "geqrf": lambda _, a: (torch.empty_like(a), a.new_empty((*a.shape[:-2], min(a.shape[-2:])))),
     "mode": _mode,
+    "int8_vectorwise_quant": _int8_rows,
+    "int8_mixed_scaled_mm": _int8_matmul,
     **dict.fromkeys(
         ("multi_margin_loss_backward", "multilabel_margin_loss_backward", "fractional_max_pool3d_backward"),
         lambda _, gradient, x, *__: torch.empty_like(x),

@@ -52,7 +52,8 @@ def explain(
     sizes: Annotated[
         list[str] | None,
         typer.Argument(
-            help="M N K for gemm, linear and attention; N for axpy; else M N.", show_default=False
+            help="M N K for gemm, linear and attention; N for axpy and potrf; N K for syrk; else M N.",
+            show_default=False,
         ),
     ] = None,
     dtype: DtypeOption = "fp32",
@@ -162,9 +163,21 @@ def _report(found: dict[str, Any], kernel: Kernel, device: "Device") -> str:
         "rate": _rates(found, kernel, device),
         "bound by": f"{found['bound_by']}: {BOUNDS[found['bound_by']]}",
         "tiling": tiling["summary"],
-        "grid": _grid(tiling),
+        "grid": tiling["blocks"] and _grid(tiling),
         "error": _trust(found),
     }
+    if tiling["blocks"] is None:
+        del summary["tiling"], summary["grid"]
+        waits = (
+            "latency: its steps wait for each other"
+            if found["bound_by"] == "latency"
+            else summary["bound by"]
+        )
+        summary |= {
+            "bound by": waits,
+            "runs as": f"{tiling['summary']}, in many kernels",
+            "error": summary.pop("error"),
+        }
     total = {"operand": "total", "bytes": found["footprint_bytes"], **found["traffic"]}
     traffic = [
         ["operand", "size", *text.TRAFFIC_HEADINGS],

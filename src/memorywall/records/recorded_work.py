@@ -74,6 +74,8 @@ def expressions_of(rows: "pd.DataFrame") -> list[TorchProgram]:
 
 
 def _logged(name: str, arguments: Any, results: Any, shares: Any) -> Operator:
-    """The statistics of its indices are named, or else in their order."""
-    indices = shares and IndexStatistics(*(shares.values() if isinstance(shares, dict) else shares))
+    """The first records list the statistics of the indices after a share that no cost uses."""
+    if isinstance(shares, dict):
+        shares = [0, *(shares[it] for it in IndexStatistics._fields if it in shares)]
+    indices = shares and IndexStatistics(*shares[1:])
     return Operator(name, from_json(arguments), from_json(results), indices=indices)

@@ -62,13 +62,14 @@ def explain_kernel(
 def _tiling(cost: Cost) -> dict[str, Any]:
     """A wave is as many blocks as the SMs hold at once. Only a matrix product has tiles."""
     work, tiling = cost.work, cost.tiling
+    is_grid = cost.family.kind != "routine"  # a routine's many kernels have no one grid
     return {
         "summary": tiling.describe(cost.family) if tiling else cost.family.summary,
         "tile": [tiling.tile_m, tiling.tile_n, tiling.tile_k] if tiling else None,
         "cluster": [tiling.cluster_m, tiling.cluster_n] if tiling else None,
         "split_k": tiling.split if tiling else None,
-        "blocks": int(work.blocks),
+        "blocks": int(work.blocks) if is_grid else None,
         "sms": int(work.sms),
-        "blocks_per_sm": int(work.resident),
-        "waves": float(work.blocks / (work.sms * work.resident)),
+        "blocks_per_sm": int(work.resident) if is_grid else None,
+        "waves": float(work.blocks / (work.sms * work.resident)) if is_grid else None,
     }

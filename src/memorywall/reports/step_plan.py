@@ -11,6 +11,7 @@ from memorywall.plan.steady.planner import StepPlan, StepPlanner, UnreachableErr
 from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.graph_file import Link
 from memorywall.records.program_file import TorchProgram
+from memorywall.simulate.kernels.host_copy import PINNED_SHARE
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.prediction import predict_on
 from memorywall.workloads.allocator import aligned
@@ -23,7 +24,7 @@ from memorywall.workloads.aten.unrolling import unrolled
 from memorywall.workloads.steady_step import SteadyStep
 
 # Of a link's rating: in one direction, and in each with both busy. From pinned copies in h100-sxm/link.csv.
-_ALONE, _SHARED = 0.76, 0.57
+_ALONE, _SHARED = PINNED_SHARE, 0.57
 _LATENCY_SECONDS = 1e-5
 # What a plan's CUDA graphs save on a kernel's launch, if one launch in eight is a memset, which they slow.
 _SPARED_SECONDS = 0.5e-6

@@ -21,4 +21,5 @@ def could_matter(unknown: Sequence[UnknownWork], costs: Sequence[Cost], device: 
         return sum(shares) > _NEGLIGIBLE_SHARE
     launches = sum(cost.seconds for cost in costs if not cost.call.is_known)
     passes = _MOST_PASSES * sum(it.operand_bytes for it in unknown) / device.dram.bandwidth
-    return launches + passes > _NEGLIGIBLE_SHARE * sum(cost.seconds for cost in costs)
+    pairs = sum(it.all_pairs_flops for it in unknown) / device.peak.fp32
+    return launches + max(passes, pairs) > _NEGLIGIBLE_SHARE * sum(cost.seconds for cost in costs)

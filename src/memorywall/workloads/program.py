@@ -17,6 +17,8 @@ from memorywall.workloads.task_graph import TaskGraph
 if TYPE_CHECKING:
     from memorywall.workloads.aten.lowering import OperatorCall
 
+_FLOPS_FOR_A_PAIR = 10  # of elements, as in an N-body kernel
+
 Role = Literal["weights", "kv_cache", "activations"]
 
 
@@ -61,6 +63,7 @@ class UnknownWork(NamedTuple):
     kind: Literal["operator", "nccl", "other"]
     operand_bytes: float  # of all its calls; infinite where they are not known
     measured_share: float | None = None  # of the time in a trace
+    all_pairs_flops: float = 0.0  # if each call set every row of its largest operand against every other
 
     def as_json(self) -> dict[str, str | float | None]:
         return {"name": self.name, "kind": self.kind, "measured_share": self.measured_share}
@@ -122,13 +125,16 @@ class Program:
     @cached_property
     def unknown_work(self) -> tuple[UnknownWork, ...]:
         """One entry for each name of an operator whose work is unknown."""
-        sizes = defaultdict[str, float](float)
+        sizes, flops = defaultdict[str, float](float), defaultdict[str, float](float)
         for call in cast("Sequence[OperatorCall]", self.calls):
             if not call.is_known and call.is_first:
-                views = views_in((call.operator.arguments, call.operator.results))
+                views = list(views_in((call.operator.arguments, call.operator.results)))
+                pairs = (it.elements**2 / it.shape[-1] for it in views if len(it.shape) > 1 and it.elements)
+                flops[call.name] += call.share * _FLOPS_FOR_A_PAIR * max(pairs, default=0)
                 sizes[call.name] += call.share * sum(it.elements * it.item_bytes for it in views)
         return tuple(
-            UnknownWork(name, "operator", sizes[name]) for name in sorted(sizes, key=lambda it: -sizes[it])
+            UnknownWork(name, "operator", sizes[name], None, flops[name])
+            for name in sorted(sizes, key=lambda it: -sizes[it])
         )
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise
 from memorywall.workloads.aten.products import multiply
-from memorywall.workloads.aten.recording import View, views_in
+from memorywall.workloads.aten.recording import View, broadcast, views_in
 from memorywall.workloads.ops.op import LibraryRoutine
 from memorywall.workloads.ops.solvers import blocked, getrf, potrf, syrk, trsm
 
@@ -55,11 +55,16 @@ def _lu(a: View, *_: Any) -> Iterator[LibraryRoutine]:
     yield getrf(*_sizes(a))
 
 
+def _right_hand_sides(a: View, b: View) -> tuple[int, int]:
+    """The size of the batch that both are broadcast to, and the columns of `b`, which may hold vectors."""
+    if len(b.shape) == 1 or (b.shape == a.shape[:-1] and len(b.shape) < len(a.shape)):
+        return _sizes(a)[0], 1
+    return math.prod(broadcast([a.shape[:-2], b.shape[:-2]])), b.shape[-2] * b.shape[-1] // a.shape[-2]
+
+
 def _triangular_solve(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
-    """A batch of right-hand sides may share one matrix, and they may be vectors."""
-    batch, n = _sizes(a)[:2]
-    batch = max(batch, math.prod(b.shape[:-2]))
-    yield trsm(batch, n, max(b.elements // (batch * n), 1))
+    batch, nrhs = _right_hand_sides(a, b)
+    yield trsm(batch, a.shape[-1], nrhs)
 
 
 def _two_solves(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
@@ -93,11 +98,10 @@ def _ormqr(a: View, scales: View, other: View | None = None, *_: Any) -> Iterato
 
 
 def _least_squares(a: View, b: View, *_: Any) -> Iterator[LibraryRoutine]:
-    batch, m, n = _sizes(a)
-    sides, (short, long) = max(b.elements // (batch * m), 1), sorted((m, n))
+    (batch, nrhs), (short, long) = _right_hand_sides(a, b), sorted(a.shape[-2:])
     yield _reflectors(batch, long, short)
-    yield _reflect(batch, long, short, sides)
-    yield trsm(batch, short, sides)
+    yield _reflect(batch, long, short, nrhs)
+    yield trsm(batch, short, nrhs)
 
 
 def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[LibraryRoutine]:
@@ -113,8 +117,12 @@ def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[LibraryRo
         yield routine._replace(on_chip_bytes=batch * n**3 * a.item_bytes / 6, rereads=n / 6)
 
 
-def _svd(a: View, is_full: bool = False, has_vectors: bool = True, *_: Any) -> Iterator[LibraryRoutine]:
+def _svd(
+    a: View, is_full: bool = False, has_vectors: bool = True, driver: str | None = None, *_: Any
+) -> Iterator[LibraryRoutine]:
     """By Jacobi's method, after a QR if the matrix is not square. Double precision needs more sweeps."""
+    if driver not in (None, "gesvdj"):
+        raise ValueError(f"the driver {driver} was never measured")
     batch, m, n = _sizes(a)
     short, long = sorted((m, n))
     sweeps = 16 if a.dtype in ("float64", "complex128") else 10
@@ -138,15 +146,15 @@ def _serial(family: str, steps_per_column: int, flops_per_cube: float) -> Routin
 
 
 def _rule(routines: Routines, workspace: float = 0) -> Rule:
-    """`workspace` is in copies of the first argument. The routines work in place on the largest result."""
+    """`workspace` is in copies of the first argument. The routines work in place on the results."""
 
     def rule(out: Launches, *arguments: Any) -> None:
         inputs, results = list(views_in(arguments)), list(views_in(out.operator.results))
         if not all(it.elements for it in inputs[:2]):
             return
         results = results or [out.result_like(inputs[:2][-1])]
-        if max(it.elements for it in results) < inputs[0].elements and "solve" not in out.operator.name:
-            results.append(out.temporary(inputs[0].shape, inputs[0].dtype))
+        if len(inputs) == 1 and max(it.elements for it in results) < inputs[0].elements:
+            results.append(out.temporary(inputs[0].shape, inputs[0].dtype))  # a copy, for it to overwrite
         size = workspace * inputs[0].elements * inputs[0].item_bytes
         for routine in routines(*arguments):
             if routine.family == "syev_batched":
@@ -156,8 +164,9 @@ def _rule(routines: Routines, workspace: float = 0) -> Rule:
     return rule
 
 
-def pseudo_inverse(out: Launches, a: View, *_: Any) -> None:
-    _rule(_svd, workspace=4)(out, a)
+def pseudo_inverse(out: Launches, a: View, *others: Any) -> None:
+    is_hermitian = any(it is True for it in others)
+    _rule(_eigh if is_hermitian else _svd, workspace=4)(out, a)
     batch, m, n = _sizes(a)
     factor = out.temporary((batch, n, min(m, n)), a.dtype)
     multiply(out, factor, out.temporary((batch, min(m, n), m), a.dtype), out.result_like(a))
@@ -188,7 +197,7 @@ RULES: dict[str, Rule] = {
     "geqrf": _rule(_geqrf),
     "linalg_qr": _rule(_qr, workspace=0.25),
     **dict.fromkeys(("linalg_householder_product", "ormqr"), _rule(_ormqr)),
-    "linalg_lstsq": _rule(_least_squares, workspace=1.5),
+    "linalg_lstsq": _rule(_least_squares, workspace=2.5),
     "_linalg_eigh": _rule(_eigh, workspace=4),
     "_linalg_svd": _rule(_svd, workspace=2.5),
     "linalg_eig": _rule(_serial("geev", 12, 25), workspace=4),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from memorywall.units import DRAM_BURST_BYTES, SECTOR_BYTES
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
-from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, views_in
+from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, broadcast, views_in
 from memorywall.workloads.aten.sorting import compact, sort_keys
 from memorywall.workloads.ops.library import Scattered
 from memorywall.workloads.ops.op import LibraryRoutine
@@ -20,7 +20,14 @@ WARP = 32
 WINDOW = 2**18  # about as many look-ups as a large GPU has in flight
 _MOST_UNSORTED_ROWS = 3072
 _SHARED_BINS_BYTES = 48 * 2**10
-_LINE_BYTES, _FEW_LINES = 128, 200
+_LINE_BYTES, _FEW_LINES, _HOT_SHARE = 128, 200, 0.05
+_INDEX_PUTS = ("index_put", "index_put_impl", "unsafe_index_put")
+_ADDING = ("scatter_add", "index_add")
+# The instructions that an operator spends on an address, over those of `gather`.
+_ADDRESS_EFFORTS = {
+    **dict.fromkeys(("index", "unsafe_index", "index_fill", *_INDEX_PUTS), 2),
+    **dict.fromkeys(("index_add", "index_reduce", "index_copy"), 3),
+}
 _ALONG_AN_AXIS = (
     *("gather", "scatter", "scatter_add", "scatter_reduce"),
     *("index_select", "index_add", "index_copy", "index_fill", "index_reduce"),
@@ -42,7 +49,7 @@ def indexed_axes(operator: Operator) -> list[IndexedAxis]:
 
     if not isinstance(table, View) or not table.shape or not table.elements:
         return []
-    if name in ("index", "unsafe_index", "index_put", "index_put_impl", "unsafe_index_put"):
+    if name in ("index", "unsafe_index", *_INDEX_PUTS):
         given = [(place, it) for place, it in enumerate(others[0] or ()) if isinstance(it, View)]
         return [] if any(it.item_bytes == 1 for _, it in given) else [axis(*it) for it in given]
     if name in _ALONG_AN_AXIS:
@@ -99,11 +106,12 @@ def _access(
     burst_share = seen.burst_share if seen else _distinct(window, max(region / burst, 1)) / max(window, 1)
     if seen and regions == 1:
         touched = min(touched, picks * burst * burst_share)
-    # Look-ups share a burst only if no cache is too small for what lies between them.
+    # A burst that is used twice in a window comes from DRAM once, unless the window is too large for L2.
     missed = picks * burst * (burst_share if window * burst_share * burst <= WINDOW * DRAM_BURST_BYTES else 1)
     requested = picks * (run if run >= SECTOR_BYTES else SECTOR_BYTES * sector_share)
-    part = table._replace(shape=(math.ceil(min(touched, whole) / table.item_bytes),), strides=(1,))
-    return _TableAccess(part, Scattered(requested, missed, region, sector_share), run)
+    return _TableAccess(
+        table.first(touched / table.item_bytes), Scattered(requested, missed, region, sector_share), run
+    )
 
 
 def _accessed(out: Launches, table: View, elements: int) -> _TableAccess:
@@ -111,13 +119,7 @@ def _accessed(out: Launches, table: View, elements: int) -> _TableAccess:
 
 
 def _effort(out: Launches) -> int:
-    """PyTorch's general indexing kernels spend more instructions on an address than `gather` does."""
-    name = out.operator.base_name.strip("_")
-    return (
-        3
-        if name in ("index_add", "index_reduce", "index_copy")
-        else 1 + ("index" in name and "select" not in name)
-    )
+    return _ADDRESS_EFFORTS.get(out.operator.base_name.strip("_"), 1)
 
 
 def _indices(out: Launches, given: Any) -> list[View]:
@@ -136,9 +138,13 @@ def _gather(out: Launches, table: View, indices: list[View], result: View) -> No
     if not result.elements:
         return
     access = _accessed(out, table, result.elements)
-    reads, width = [access.touched, *indices], access.run_bytes // table.item_bytes
-    if not indexed_axes(out.operator):  # by a mask, which keeps the order
-        out.sweep("ordered_gather", 1, result.elements, [table, *indices], [result], depth=2)
+    reads, width = (
+        [access.touched, *(it.first(result.elements) for it in indices)],
+        access.run_bytes // table.item_bytes,
+    )
+    if not indexed_axes(out.operator) and len(indices) == 1:  # by a mask, which keeps the order
+        reads = [access.touched, indices[0].first(result.elements)]
+        out.sweep("ordered_gather", 1, result.elements, reads, [result], depth=2)
     elif access.run_bytes % 16 == 0 and len(indices) == 1 and width == table.elements // table.shape[0]:
         out.sweep("looking_up", result.elements // width, width, reads, [result], **access.options)
     else:
@@ -164,70 +170,75 @@ def gather(out: Launches, x: View, *others: Any) -> None:
     _gather(out, x, [places], out.result(places.shape, x.dtype))
 
 
-def _scattered_elements(out: Launches, target: View, reads: list[View]) -> int:
-    """The values may be one number, or be broadcast."""
-    axes = indexed_axes(out.operator)
-    picks = max(it.values.elements for it in axes)
+def _scattered_elements(out: Launches, target: View, axes: Sequence[IndexedAxis]) -> int:
+    """`scatter` and `put` move an element for each index, and the others a whole slice of the target."""
+    picks = math.prod(broadcast(it.values.shape for it in axes))
     if out.operator.base_name.startswith(("scatter", "put")):
         return picks
-    return max(picks * target.elements // math.prod(it.size for it in axes), *(it.elements for it in reads))
+    return picks * target.elements // math.prod(it.size for it in axes)
+
+
+def _serial_writes(out: Launches, access: _TableAccess, picks: float, is_atomic: bool) -> float:
+    """Writes to one cache line wait for each other. This is how many warps' writes the busiest line takes."""
+    item_bytes, seen = access.touched.item_bytes, out.operator.indices
+    lines = access.touched.elements * item_bytes / _LINE_BYTES
+    if seen and seen.hottest_share > _HOT_SHARE:
+        lines = min(lines, 16 / seen.hottest_share - 15)
+    if lines >= _FEW_LINES * (1 if is_atomic else 2) or access.run_bytes >= SECTOR_BYTES or picks < 8 * lines:
+        return 0
+    writes = picks / WARP / (lines + 15)
+    if not is_atomic:
+        return 2.5 * writes
+    return 16 * writes if item_bytes == 2 < access.run_bytes else writes  # neighbours share a 32-bit word
 
 
 def _write(
-    out: Launches, access: _TableAccess, elements: int, reads: list[View], kind: str, depth: int
+    out: Launches, access: _TableAccess, elements: int, reads: list[View], is_atomic: bool, depth: int
 ) -> None:
-    """Writes to one cache line take turns, which decides the time if there are few lines."""
-    lines = access.touched.elements * access.touched.item_bytes / _LINE_BYTES
-    if lines < _FEW_LINES * (1 + (kind == "scatter")) and access.run_bytes < SECTOR_BYTES < elements / lines:
-        turns = elements * access.touched.item_bytes / access.run_bytes / WARP / (lines + 15)
-        if kind == "scatter":
-            turns *= 2.5
-        elif access.touched.item_bytes == 2 < access.run_bytes:  # neighbours fight over one 32-bit word
-            turns *= 16
-        return out.routine(
-            LibraryRoutine("contended_atomics", turns, elements * INDEX_BYTES), reads, [access.touched]
-        )
+    picks = elements * access.touched.item_bytes / access.run_bytes
+    if steps := _serial_writes(out, access, picks, is_atomic):
+        routine = LibraryRoutine("contended_atomics", steps, elements * INDEX_BYTES)
+        return out.routine(routine, reads, [access.touched])
     # L2 must fetch a sector that is added to, or of which only a part is written.
-    reads = [access.touched, *reads] if kind == "atomics" or access.order == "random" else reads
-    return out.sweep(
-        f"{access.order}_{kind}", 1, elements, reads, [access.touched], depth=depth, **access.options
-    )
+    reads = [access.touched, *reads] if is_atomic or access.order == "random" else reads
+    family = f"{access.order}_{'atomics' if is_atomic else 'scatter'}"
+    return out.sweep(family, 1, elements, reads, [access.touched], depth=depth, **access.options)
+
+
+def _scatter_by_mask(out: Launches, target: View, reads: list[View]) -> None:
+    """How much a mask selects shows only in the values. With one value, it may select everything."""
+    mask, values = next(it for it in reads if it.item_bytes == 1), reads[-1]
+    is_all = out.operator.base_name.startswith("masked") or values.elements * mask.elements <= target.elements
+    elements = target.elements if is_all else min(values.elements, target.elements)
+    if values.shape:
+        compact(out, mask, out.temporary((min(mask.elements, elements),), "int64"))
+    out.sweep("ordered_scatter", 1, elements, [it.first(elements) for it in reads], [target.first(elements)])
 
 
 def scatter(out: Launches, target: View, *others: Any) -> None:
     """Also `index_put`, `index_add` and their like."""
-    name, reads = out.operator.base_name, list(views_in(others))
-    if not name.endswith("_"):
+    name, reads, axes = out.operator.base_name.strip("_"), list(views_in(others)), indexed_axes(out.operator)
+    if name in _INDEX_PUTS and not any(views_in(others[0])):
+        raise LookupError("a trace hides the indices, and so how much is written")
+    if not out.operator.base_name.endswith("_"):
         elementwise(out, [target], target := out.result_like(target))
-    if not indexed_axes(out.operator) and not any(it.item_bytes == 1 for it in reads[:1]):
-        # A trace hides the indices, so only the values show how much is written.
-        part = target._replace(shape=(min(reads[0].elements, target.elements),), strides=(1,))
-        return out.sweep("ordered_scatter", 1, reads[0].elements, reads, [part], depth=2)
-    if not indexed_axes(out.operator):  # by a mask
-        if "masked" in name or all(it.shape for it in reads):
-            compact(
-                out,
-                reads[0],
-                out.temporary((reads[0].elements // (1 if "masked" in name else 2) + 1,), "int64"),
-            )
-        return out.sweep("ordered_scatter", 1, target.elements, reads, [target])
-    if not (elements := _scattered_elements(out, target, reads)):
+    if not axes:
+        return _scatter_by_mask(out, target, reads) if target.elements > 1 else None
+    if not (elements := _scattered_elements(out, target, axes)):
         return None
-    access = _accessed(out, target, elements)
-    if "index_put" in name and others[2]:
+    access, reads = _accessed(out, target, elements), [it.first(elements) for it in reads]
+    if name in _INDEX_PUTS and others[2]:
         # It sorts the indices, so that the sums are deterministic. A warp then adds each row.
         picks = max(elements * target.item_bytes // access.run_bytes, 1)
-        sort_keys(
-            out, picks, math.ceil((target.elements * picks // elements).bit_length() / 8), 2 * INDEX_BYTES
-        )
-        rows = [access.touched, *reads]
-        return out.sweep("sorted_sums", 1, max(elements + 128 * picks, 1), rows, rows[:1])
-    if "add" in name:  # 16-bit values are added in pairs
-        return _write(out, access, elements, reads, "atomics", _effort(out) + (target.item_bytes == 2))
+        key_bytes = math.ceil((target.elements * picks // elements).bit_length() / 8)
+        sort_keys(out, picks, key_bytes, 2 * INDEX_BYTES)
+        return out.sweep("sorted_sums", 1, elements + 128 * picks, [access.touched, *reads], [access.touched])
+    if name in _ADDING:  # 16-bit values are added in pairs
+        return _write(out, access, elements, reads, True, _effort(out) + (target.item_bytes == 2))
     if "reduce" in out.operator.name:  # only sums have an instruction, so others loop on a compare-and-swap
-        twice = access.scattered._replace(requested_bytes=2.4 * access.scattered.requested_bytes)
-        return _write(out, access._replace(scattered=twice), elements, reads, "atomics", 4)
-    return _write(out, access, elements, reads, "scatter", _effort(out))
+        retried = access.scattered._replace(requested_bytes=2.4 * access.scattered.requested_bytes)
+        return _write(out, access._replace(scattered=retried), elements, reads, True, 4)
+    return _write(out, access, elements, reads, False, _effort(out))
 
 
 def histogram(out: Launches, x: View, *others: Any) -> None:
@@ -257,7 +268,7 @@ def embedding_bag(out: Launches, table: View, places: View, offsets: View, *_: A
 def _add_rows(out: Launches, gradient: View, places: View, rows: int, key_bytes: int) -> None:
     width = gradient.shape[-1]
     fill(out, result := out.result((rows, width), gradient.dtype))
-    touched = result._replace(shape=(min(places.elements, rows) * width,), strides=(1,))
+    touched = result.first(places.elements * width)
     if places.elements <= _MOST_UNSORTED_ROWS and key_bytes < INDEX_BYTES:  # a block takes 32 columns
         out.sweep("adding_columns", math.ceil(width / 32), 32 * places.elements, [gradient], [touched])
     else:

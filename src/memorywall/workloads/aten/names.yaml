@@ -88,4 +88,4 @@ without_kernel: >
   new_empty new_empty_strided promote_types real record_stream reshape resize_ resize_as_ resolve_conj
   resolve_neg result_type set_ squeeze sym_size t to type_as unsafe_chunk unsafe_split unsafe_split_with_sizes view
   view_as_complex view_as_real _linalg_check_errors _use_cudnn_ctc_loss _use_miopen_ctc_loss
-  sym_constrain_range sym_constrain_range_for_size
+  cudnn_is_acceptable sym_constrain_range sym_constrain_range_for_size

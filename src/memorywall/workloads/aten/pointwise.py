@@ -1,13 +1,12 @@
 """Element-wise operators, copies and fills, one tensor at a time or over lists."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any
 
 from memorywall.units import SECTOR_BYTES
 from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
 from memorywall.workloads.aten.names import NAMES
-from memorywall.workloads.aten.recording import View, views_in
+from memorywall.workloads.aten.recording import View, broadcast, views_in
 
 _TENSORS_IN_A_LAUNCH = 32
 _FLOPS_PER_EFFORT = 10
@@ -65,8 +64,7 @@ def laid_out(out: Launches, view: View, order: Sequence[int] | None = None) -> V
 
 
 def _inferred(out: Launches, inputs: Sequence[View]) -> View:
-    sides = zip_longest(*(reversed(it.shape) for it in inputs), fillvalue=1)
-    shape = tuple(reversed([max(side) if all(side) else 0 for side in sides]))
+    shape = broadcast(it.shape for it in inputs)
     widest = max(inputs, key=lambda it: (it.is_floating, bool(it.shape), it.item_bytes))
     whole = (it for it in inputs if it.shape == shape and it.stored_elements == it.elements)
     dtype = "bool" if out.operator.base_name in NAMES.comparisons else widest.dtype

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 # By PyTorch's names.
@@ -57,6 +58,10 @@ class View(NamedTuple):
     def is_channels_last(self) -> bool:
         return len(self.shape) >= 4 and 0 < self.strides[1] < self.strides[-1]
 
+    def first(self, elements: float) -> "View":
+        """A flat view of at most so many of its elements, for a kernel that touches only a part."""
+        return self._replace(shape=(min(math.ceil(elements), self.stored_elements),), strides=(1,))
+
     def lies_in(self, order: Sequence[int]) -> bool:
         """Whether its axes follow each other in this order, with no gaps."""
         wanted = dense_strides(self.shape, order)
@@ -68,6 +73,12 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     for axis in reversed(order or range(len(shape))):
         strides[axis], stride = stride, stride * max(shape[axis], 1)
     return tuple(strides)
+
+
+def broadcast(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
+    """The shape that these are broadcast to."""
+    axes = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(max(sizes) if all(sizes) else 0 for sizes in axes)[::-1]
 
 
 def views_in(value: Any) -> Iterator[View]:
@@ -109,10 +120,10 @@ class AttentionOptions(NamedTuple):
 class IndexStatistics(NamedTuple):
     """How scattered the indices of a gather or a scatter are. Each share lies between 0 and 1."""
 
-    distinct_share: float  # distinct places over look-ups, in a window of consecutive ones
     sector_share: float  # the sectors that a warp asks for, over its threads
-    burst_share: float  # distinct bursts of DRAM over look-ups, in that window
+    burst_share: float  # distinct bursts of DRAM over look-ups, in a window of consecutive ones
     span_share: float  # the part of the indexed array between the least and the greatest place
+    hottest_share: float = 0.0  # the look-ups that go to the most frequent place
 
 
 class Operator(NamedTuple):

@@ -19,7 +19,7 @@ from memorywall.workloads.aten import (
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.names import NAMES
 from memorywall.workloads.aten.recording import Operator
-from memorywall.workloads.aten.unknown import by_its_bytes
+from memorywall.workloads.aten.unknown import lower_bound
 
 _KINDS = (
     *(pointwise, reductions, products, quantized, convolutions, attention, recurrent),
@@ -46,4 +46,4 @@ def launches_of(operator: Operator, tf32: bool = False) -> Launches:
         with suppress(TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
             rule(out, *operator.arguments)
             return out
-    return by_its_bytes(Launches(operator, tf32))
+    return lower_bound(Launches(operator, tf32))

@@ -96,7 +96,7 @@ def unique_consecutive(out: Launches, x: View, *_: Any) -> None:
 def unique(out: Launches, x: View, _: Any, has_inverse: bool = False, *__: Any) -> None:
     sort_keys(out, x.elements, x.item_bytes, x.item_bytes + INDEX_BYTES * has_inverse)
     unique_consecutive(out, x)
-    if has_inverse:  # scattering it back is as dear as a second sort of two digits
+    if has_inverse:  # the scatter of the inverse takes as long as two passes of a sort
         sort_keys(out, x.elements, 2, x.item_bytes + INDEX_BYTES)
 
 
@@ -124,7 +124,7 @@ def search(out: Launches, table: View, values: View, *_: Any) -> None:
     length, result = table.shape[-1], out.result(values.shape, "int64")
     far = max(math.log2(max(length * table.item_bytes / _CACHED_LEVELS_BYTES, 1)) - 1, 0)
     on_chip = values.elements * (math.log2(max(length, 2)) + 9 * far)
-    touched = table._replace(shape=(min(table.elements, 64 * values.elements),), strides=(1,))
+    touched = table.first(64 * values.elements)
     out.routine(
         LibraryRoutine("binary_search", math.log2(max(length, 2)), 32 * on_chip), [touched, values], [result]
     )

@@ -4,7 +4,7 @@ from memorywall.workloads.aten.launches import Launches
 from memorywall.workloads.aten.recording import View, views_in
 
 
-def by_its_bytes(out: Launches) -> Launches:
+def lower_bound(out: Launches) -> Launches:
     """It writes its new results, and reads the inputs that are no larger than those.
 
     A larger input may be a table or a KV cache, of which it touches little. So may one that it changes in

@@ -43,11 +43,11 @@ def getrf(batch: int, m: int, n: int) -> LibraryRoutine:
     return blocked(family, batch, short, m * n, long * short**2 - short**3 / 3)
 
 
-def trsm(batch: int, n: int, sides: int) -> LibraryRoutine:
-    """A triangular solve for so many right-hand `sides`. A few large matrices are solved in turn."""
+def trsm(batch: int, n: int, nrhs: int) -> LibraryRoutine:
+    """A triangular solve for `nrhs` right-hand sides. A few large matrices are solved in turn."""
     if batch > _MOST_LOOPED_SOLVES or (batch > 1 and n < 64):
-        return blocked("trsm_batched", batch, n, n * (sides + 16), n * n * sides)
-    routine = blocked("trsm" if sides > 1 else "trsv", batch, n, n * sides, n * n * sides)
+        return blocked("trsm_batched", batch, n, n * (nrhs + 16), n * n * nrhs)
+    routine = blocked("trsm" if nrhs > 1 else "trsv", batch, n, n * nrhs, n * n * nrhs)
     return routine._replace(steps=batch * n)
 
 
