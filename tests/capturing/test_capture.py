@@ -265,7 +265,10 @@ def test_integers_on_meta_are_asked_for_on_the_cpu():
 
 def test_an_unknown_operator_is_costed_by_its_bytes():
     x = torch.empty(2**14, 2**14, device="meta")
-    unknown, known = (predict(capture(it, x), "h100-sxm") for it in (torch.digamma, torch.neg))
+    unknown, known = (
+        predict(capture(it, x), "h100-sxm")
+        for it in (lambda x: torch.special.hermite_polynomial_h(x, 9), torch.neg)
+    )
     assert not unknown.costs[0].call.is_known and unknown.seconds == pytest.approx(known.seconds)
 
 

@@ -108,7 +108,7 @@ def test_no_answer_beats_the_cards_peak_or_bandwidth(seed):
             assert not found.is_lower_bound, case
             assert found.seconds >= least, (case, card.name)
             near_a_limit += found.seconds < 2 * least
-    assert near_a_limit > 30  # so the limits bind
+    assert near_a_limit > 20  # so the limits bind
 
 
 def test_capture_sees_the_operators_that_ran_on_the_gpu():

@@ -1,5 +1,6 @@
 import itertools
 import os
+import tempfile
 import warnings
 from types import SimpleNamespace
 
@@ -19,25 +20,19 @@ X = torch.empty(8, 2048, device="meta")
 
 
 def trainer():
-    """Functions for the forward and backward passes, the update, and an EMA of the weights."""
+    """Functions for the forward and backward passes, and for the update."""
     model = nn.Sequential(*(nn.Linear(2048, 2048, bias=False, device="meta") for _ in range(2)))
-    optimiser, averages = (
-        torch.optim.AdamW(model.parameters()),
-        [it.detach().clone() for it in model.parameters()],
-    )
+    optimiser = torch.optim.AdamW(model.parameters())
 
     def update():
         optimiser.step()
         optimiser.zero_grad()
 
-    def average():
-        torch._foreach_lerp_(averages, [it.detach() for it in model.parameters()], 0.01)
-
-    return lambda x: model(x).sum().backward(), update, average
+    return lambda x: model(x).sum().backward(), update
 
 
 def accumulating(is_due):
-    backward, update, _ = trainer()
+    backward, update = trainer()
 
     def step(x):
         backward(x)
@@ -49,7 +44,7 @@ def accumulating(is_due):
 
 def written_out(every):
     """The same period as one function, which needs no search."""
-    backward, update, _ = trainer()
+    backward, update = trainer()
     return capture(lambda x: ([backward(x) for _ in range(every)], update()), X)
 
 
@@ -164,8 +159,7 @@ COUNTERS = {
 
 
 @pytest.fixture(autouse=True)
-def short_search(monkeypatch):
-    monkeypatch.setattr("memorywall.capturing.steady_state._PATIENCE", 30)
+def no_notes():
     with warnings.catch_warnings():
         warnings.simplefilter("error", InputNote)
         yield
@@ -184,54 +178,37 @@ def test_the_period_does_not_depend_on_where_the_counter_starts(every, start):
 
 
 def test_a_long_period_has_the_peak_of_a_hand_calculation_and_few_operators():
-    program = capture(accumulating(in_a_closure(4096)), X)
+    program = capture(accumulating(in_a_closure(256)), X)
     # Weights, gradients, Adam's two moments and its temporary, with cuBLAS's workspaces.
     assert program.footprint.total == pytest.approx(5 * WEIGHTS + 65 * MIB, abs=MIB)
-    assert program.recording.calls == 4096 and len(program.recording.operators) < 50
+    assert program.recording.calls == 256 and len(program.recording.operators) < 50
 
 
-@pytest.mark.parametrize(
-    ("every", "ema_every", "counts_updates"), [(1, 10, False), (4, 3, True), (4, 6, False)]
-)
-def test_an_ema_is_counted_at_its_own_rate(every, ema_every, counts_updates):
-    (backward, update, average), state = trainer(), SimpleNamespace(calls=0, updates=0)
+def test_the_rarer_of_two_optimisers_sets_the_period():
+    (critic, update_critic), (generator, update_generator), is_due = trainer(), trainer(), in_a_closure(5)
 
-    def step(x):
-        backward(x)
-        state.calls += 1
-        if state.calls % every == 0:
-            update()
-            state.updates += 1
-            if counts_updates and state.updates % ema_every == 0:
-                average()
-        if not counts_updates and state.calls % ema_every == 0:
-            average()
+    def step(x, always=False):
+        critic(x), update_critic()
+        if always or is_due():
+            generator(x), update_generator()
 
-    recording = capture(step, X).recording
-    averages = [
-        it for it in recording.operators if it.name.startswith("_foreach_lerp_") and it.phase == "forward"
-    ]
-    assert recording.calls == sum(it.times for it in averages) * ema_every * (every if counts_updates else 1)
-    assert recording.calls == every * sum(it.times for it in recording.operators if "addcdiv" in it.name)
-    assert vars(state) == {"calls": 0, "updates": 0} and type(state.calls) is int
+    whole = capture(lambda x: ([(critic(x), update_critic()) for _ in range(4)], step(x, always=True)), X)
+    assert_same_per_call(capture(step, X), whole, 5)
 
 
-def test_work_that_starts_after_a_warm_up_is_the_steady_state():
-    (backward, update, average), count = trainer(), [0]
+def test_an_update_by_hand_sets_the_period():
+    weight, is_due = torch.empty(2048, 2048, device="meta", requires_grad=True), in_a_closure(4)
 
     def step(x):
-        backward(x), update()
-        count[0] += 1
-        if count[0] > 2000:
-            average()
+        (x @ weight).sum().backward()
+        if is_due():
+            weight.data.sub_(0.1 * weight.grad)
+            weight.grad.zero_()
 
-    program = capture(step, X)
-    assert program.recording.calls == 1
-    assert program.footprint.total == pytest.approx(6 * WEIGHTS + 65 * MIB, abs=MIB)
+    assert capture(step, X).recording.calls == 4
 
 
-@pytest.mark.parametrize(("log_every", "calls"), [(None, 2), (10**9, 2), (100, 4)])
-def test_an_ordinary_step_is_called_only_a_few_times(capsys, log_every, calls):
+def test_an_ordinary_step_is_called_twice(capsys):
     model, state = nn.Linear(2048, 8, device="meta"), SimpleNamespace(step=0, losses=[])
     optimiser = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: step / 50 if step < 50 else 1.0)
@@ -242,19 +219,18 @@ def test_an_ordinary_step_is_called_only_a_few_times(capsys, log_every, calls):
         loss.backward(), optimiser.step(), optimiser.zero_grad(), schedule.step()
         state.losses.append(loss.detach())
         state.step += 1
-        if log_every and state.step % log_every == 0:
+        if state.step % 100 == 0:
             print(f"step {state.step}, with {len(state.losses)} losses")
 
     assert capture(step, X).recording.calls == 1
-    assert capsys.readouterr().out.count("called") == calls
+    assert capsys.readouterr().out.count("called") == 2
 
 
 def test_a_step_that_never_updates_ends_at_once(capsys):
-    (backward, _, _), count = trainer(), [0]
+    backward, _ = trainer()
 
     def step(x):
         print("called")
-        count[0] += 1
         backward(x)
 
     # Weights and gradients, and one layer's new gradient before it is added.
@@ -266,11 +242,11 @@ def test_a_step_that_drops_its_gradients_awaits_no_update(capsys):
     model, losses = nn.Linear(2048, 8, device="meta"), []
     optimiser = torch.optim.AdamW(model.parameters())
     capture(lambda: (print("called"), optimiser.zero_grad(), losses.append(model(X).sum().backward())))
-    assert capsys.readouterr().out.count("called") == 3
+    assert capsys.readouterr().out.count("called") == 2
 
 
 def test_an_update_that_is_never_reached_gets_a_note():
-    with pytest.warns(InputNote, match="optimiser made no step"):
+    with pytest.warns(InputNote, match="no update of the weights"):
         capture(accumulating(in_a_closure(10**9)), X)
 
 
@@ -299,16 +275,20 @@ def test_training_goes_on_as_if_nothing_had_been_captured():
 )
 def test_a_periodic_checkpoint_is_not_overwritten(tmp_path, change):
     (path := tmp_path / "checkpoint.pt").write_text("trained for a week")
-    step, is_due = accumulating(in_a_closure(4)), in_a_closure(1000)
-    with pytest.warns(InputNote, match=r"call 1,000 .*checkpoint.pt"):
-        program = capture(lambda x: (step(x), is_due() and change(path)), X)
+    step, is_due = accumulating(in_a_closure(4)), in_a_closure(6)
+    with pytest.raises(InputError, match=r"call 6 .*checkpoint.pt"):
+        capture(lambda x: (step(x), is_due() and change(path)), X)
     assert path.read_text() == "trained for a week"
-    assert_same_per_call(program, written_out(4), 4)
+
+
+def test_a_step_may_use_temporary_files():
+    step = accumulating(in_a_closure(4))
+    assert capture(lambda x: (tempfile.NamedTemporaryFile().close(), step(x)), X).recording.calls == 4
 
 
 def test_a_failure_before_the_first_update_is_an_error():
     step, batches = accumulating(in_a_closure(8)), iter([X] * 3)
-    with pytest.raises(InputError, match=r"StopIteration.*past the optimiser's step"):
+    with pytest.raises(InputError, match=r"StopIteration.*enough batches"):
         capture(lambda: step(next(batches)))
 
 

@@ -55,7 +55,7 @@ class AsOnGpu(TorchFunctionMode):
         if is_on_device and func in _ANSWERS:
             return _ANSWERS[func]
         if is_on_device and func in _READERS:
-            return func(self._recorder.answer(first, "a list or an array"), *args[1:], **kwargs)
+            return func(self._recorder.value(first, "a list or an array"), *args[1:], **kwargs)
         if is_on_device and func is Tensor.__format__ and args[1] and not first.dim():
             return format(first.item(), args[1])
         if func is Tensor.to and args[1:2] and type(args[1]) is int:  # a GPU's number

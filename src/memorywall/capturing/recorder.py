@@ -17,7 +17,7 @@ from memorywall.capturing.replay import described, in_schema_order, name_of
 from memorywall.capturing.shapes import SHAPES, with_cuda_layouts
 from memorywall.capturing.steady_state import Period
 from memorywall.capturing.storages import Storages
-from memorywall.capturing.values import history_of, value_of
+from memorywall.capturing.values import value_of
 from memorywall.errors import InputError
 from memorywall.workloads.aten.recording import ITEM_BYTES, Operator, Recording, Storage, View, with_views
 
@@ -40,8 +40,6 @@ class OperatorRecorder(TorchDispatchMode):
         self.operators: list[Operator] = []
         self.storages = Storages()
         self._uses_tf32, self._call_start = False, 0
-        # In this call and outside the optimiser: whether Python has read a tensor, and what lay behind it.
-        self._has_answered, self._behind_answers = False, list[Any]()
         self._places, self._originals = places, originals
         # Lone numbers on the host into which the device has written. The tensor is held to keep its id.
         self._promoted: dict[int, tuple[Tensor, Tensor]] = {}
@@ -51,21 +49,8 @@ class OperatorRecorder(TorchDispatchMode):
         return False  # this spares the import of the compiler
 
     def start_call(self) -> int:
-        self._call_start, self._has_answered, self._behind_answers = len(self.operators), False, []
+        self._call_start = len(self.operators)
         return self._call_start
-
-    def behind_answers(self) -> list[Any]:
-        """This differs from one call to the next if Python reads a counter that is kept in a tensor."""
-        return self._behind_answers if self._has_answered else []
-
-    def answer(self, tensor: Tensor, use: str) -> Tensor:
-        """The numbers of a tensor that Python reads."""
-        numbers = self.value(tensor, use)
-        with torch._C.DisableTorchFunction():
-            view = self.storages.view_of(self._on_device(tensor))
-        self._has_answered = True
-        self._behind_answers.append(len(history_of(view, self.operators, self.storages)[1]))
-        return numbers
 
     def value(self, tensor: Tensor, use: str) -> Tensor:
         with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
@@ -88,9 +73,6 @@ class OperatorRecorder(TorchDispatchMode):
         if self._is_of_host(func, tensors, args, kwargs):
             for tensor in changed:
                 self._originals.keep_number(tensor)
-            if not self._places.in_optimiser:
-                self._has_answered |= func in _QUESTIONS
-                self._behind_answers += [repr(it.item()) for it in tensors]
             result = func(*args, **kwargs)
             # Such a draw decides whether to drop a layer. The median gives the same program every time.
             return result.fill_(0.5) if func._opname == "rand" else result
@@ -98,7 +80,7 @@ class OperatorRecorder(TorchDispatchMode):
             return self._on_device(args[0], is_known=True)
         if func in _QUESTIONS:
             return func(
-                *tree_map_only(Tensor, lambda it: self.answer(it, "a number or a branch"), args), **kwargs
+                *tree_map_only(Tensor, lambda it: self.value(it, "a number or a branch"), args), **kwargs
             )
         target = args[0] if args else None
         if not all(it.is_meta for it in tensors):

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from memorywall.capturing.counters import plain
 from memorywall.workloads.aten.recording import Operator, View
 
 _DEVICE = "device"
@@ -31,7 +30,7 @@ def described(value: Any, view_of: Callable[[Tensor], View]) -> Any:
         return str(value)
     if isinstance(value, torch.device):
         return _DEVICE
-    return plain(value) if isinstance(value, bool | int | float | str) else None
+    return value if isinstance(value, bool | int | float | str) else None
 
 
 def overload_of(operator: Operator) -> Any:

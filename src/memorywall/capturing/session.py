@@ -11,7 +11,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils._pytree import tree_leaves
 
 from memorywall.capturing.attention import special_masks
-from memorywall.capturing.counters import Counters
 from memorywall.capturing.cuda_rules import cuda_rules
 from memorywall.capturing.file_guard import guarding_files
 from memorywall.capturing.interface import AsOnGpu
@@ -21,7 +20,7 @@ from memorywall.capturing.recorder import OperatorRecorder
 from memorywall.capturing.stand_ins import StandIns
 from memorywall.capturing.steady_state import FunctionCall, steady_period
 from memorywall.errors import InputError, note
-from memorywall.workloads.aten.recording import Recording
+from memorywall.workloads.aten.recording import Operator, Recording, views_in
 
 _CAPTURING = Lock()  # PyTorch is patched for the whole process
 
@@ -41,7 +40,7 @@ class _Session:
         self.stack, self.originals, self.places = stack, Originals(), Places()
         self.recorder = OperatorRecorder(self.places, self.originals)
         self.stand_ins = StandIns(self.recorder.storages, stack)
-        self.counters, self._calls, self._written = Counters(self.originals), 0, set[str]()
+        self._calls, self._written, self._stepped = 0, set[str](), set[int]()
         self._ignored = torch._C.DisableTorchFunction
 
     def record(
@@ -65,24 +64,45 @@ class _Session:
             stack.enter_context(hook)
         with AsOnGpu(self.stand_ins, self.recorder), self.recorder:
             period = steady_period(
-                partial(self._call, function, arguments, named), self.counters, self._has_optimiser
+                partial(self._call, function, arguments, named), self._optimisers, self._has_state_changed
             )
         return self.recorder.recording_of(period)
 
     def _call(
         self, function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]
     ) -> FunctionCall:
-        behind_last_answers, start = self.recorder.behind_answers(), self.recorder.start_call()
+        start = self.recorder.start_call()
         self._calls += 1
-        with guarding_files(self._written, only_those=self._calls > 2), self.counters.watching() as observed:
+        self._stepped.clear()
+        with guarding_files(self._written, only_those=self._calls > 2):
             result = function(*arguments, **named)
-        alive = self.recorder.storages.alive()
+        alive, operators = self.recorder.storages.alive(), self.recorder.operators[start:]
         del result  # the caller holds it to the end of the call
-        observed.is_opaque |= self.recorder.behind_answers() != behind_last_answers
-        return FunctionCall(start, self.recorder.operators[start:], alive, observed)
+        is_by_hand = not self._optimisers() and self._updates_by_hand(operators)
+        return FunctionCall(start, operators, alive, frozenset([0] if is_by_hand else self._stepped))
 
-    def _has_optimiser(self) -> bool:
-        return any(issubclass(type(it), torch.optim.Optimizer) for it in self.originals.seen.values())
+    def _optimisers(self) -> set[int]:
+        """The identities of the optimisers that the function can reach."""
+        return {key for key, it in self.originals.seen.items() if issubclass(type(it), torch.optim.Optimizer)}
+
+    def _updates_by_hand(self, operators: Sequence[Operator]) -> bool:
+        """Whether, after the backward pass, a user's tensor as large as a gradient is changed in place."""
+        gradient_sizes, storages = set[int](), self.recorder.storages.all
+        for operator in operators:
+            if operator.phase == "backward":
+                gradient_sizes.update(view.elements for view in views_in(operator.results))
+            elif operator.base_name.endswith("_") and any(
+                storages[view.storage].first < 0 and view.elements in gradient_sizes - {1}
+                for view in views_in(operator.arguments[:1])
+            ):
+                return True
+        return False
+
+    def _has_state_changed(self) -> bool:
+        state = self.originals
+        return any(
+            it.change() for it in (*state.copies, *state.variables, *state.iterators, *state.random_states)
+        )
 
     def _mend_caches(self, error: type[BaseException] | None, *_: Any) -> None:
         """The function may have left a tensor where nothing puts it back, as in an `lru_cache`."""
@@ -116,6 +136,7 @@ class _Session:
     def _enter_optimiser(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
         self.originals.keep(optimiser)
         self.places.in_optimiser = True
+        self._stepped.add(id(optimiser))
         self._label_state(optimiser)
 
     def _leave_optimiser(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
