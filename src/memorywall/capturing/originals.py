@@ -126,6 +126,14 @@ class Originals:
     def _is_named(self, name: str) -> bool:
         return name in self.words or not self.words.isdisjoint(_ANY_ATTRIBUTE)
 
+    def numbers(self) -> list[Any]:
+        """The numbers, lengths and positions of iterators, now. A count of calls would be among them."""
+        values = [it.read() for it in self.variables]
+        for _, container, _ in self.copies:
+            values += [len(container), *(container.values() if isinstance(container, dict) else container)]
+        counts = [it for it in values if issubclass(type(it), int | float | np.number)]
+        return counts + [repr(it.read()) for it in (*self.iterators, *self.random_states)]
+
     def keep_number(self, tensor: torch.Tensor) -> None:
         """One that lives on the host, as an optimiser's count of steps does."""
         self._undo.append(partial(torch.Tensor.copy_, tensor.detach(), tensor.detach().clone()))

@@ -64,7 +64,7 @@ class _Session:
             stack.enter_context(hook)
         with AsOnGpu(self.stand_ins, self.recorder), self.recorder:
             period = steady_period(
-                partial(self._call, function, arguments, named), self._optimisers, self._has_state_changed
+                partial(self._call, function, arguments, named), self._optimisers, self.originals.numbers
             )
         return self.recorder.recording_of(period)
 
@@ -97,12 +97,6 @@ class _Session:
             ):
                 return True
         return False
-
-    def _has_state_changed(self) -> bool:
-        state = self.originals
-        return any(
-            it.change() for it in (*state.copies, *state.variables, *state.iterators, *state.random_states)
-        )
 
     def _mend_caches(self, error: type[BaseException] | None, *_: Any) -> None:
         """The function may have left a tensor where nothing puts it back, as in an `lru_cache`."""

@@ -38,11 +38,12 @@ Period = list[tuple[FunctionCall, int]]  # calls, each with the number of equal 
 
 
 def steady_period(
-    run: Callable[[], FunctionCall], optimisers: Callable[[], set[int]], has_state_changed: Callable[[], bool]
+    run: Callable[[], FunctionCall], optimisers: Callable[[], set[int]], state: Callable[[], object]
 ) -> Period:
     """An ordinary step is called twice, and one that updates on every Nth call up to 2N times."""
-    calls = [run(), run()]
-    is_stateful = has_state_changed()
+    calls, first_state = [run()], state()
+    calls.append(run())
+    is_stateful = state() != first_state
     while True:
         updates = Counter(updater for call in calls for updater in call.updaters)
         has_idle_optimiser = bool(optimisers() - updates.keys())
