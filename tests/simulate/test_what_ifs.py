@@ -118,3 +118,11 @@ def test_decode_follows_drams_bandwidth_until_l2_limits_it():
     assert (
         predict(step, card).seconds > 1.5 * predict(step, faster).seconds > 1.5 * predict(step, both).seconds
     )
+
+
+@pytest.mark.parametrize("name", ["h100-sxm", "b200", "t4"])
+@pytest.mark.parametrize("sms", [1, 2, 3, 4, 7])
+def test_a_card_with_fewer_sms_than_a_cluster_does_not_beat_its_peak(name, sms):
+    card = vary(name, sms=sms)
+    for m, n, k in [(8192, 8192, 8192), (2048, 512, 4096), (256, 256, 8192)]:
+        assert predict(Kernel("gemm", "fp16", m, n, k), card).seconds >= 2 * m * n * k / card.peak.fp16

@@ -8,7 +8,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from memorywall.compiling.formulas import Numbers, full_parts, maximum, where
+from memorywall.compiling.formulas import Numbers, full_parts, maximum, minimum, where
 from memorywall.hardware.architecture import Architecture, KernelFamily, load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import ChipConstants, FamilyConstants, MeasuredRates
@@ -40,8 +40,9 @@ class CardRates(NamedTuple):
 
 
 def usable_sms(cluster: Numbers, rates: CardRates) -> Numbers:
+    """The blocks of a cluster that is larger than the card share its SMs."""
     sms = where(cluster > 2, rates.sms_beside_large_clusters, rates.sms)
-    return maximum(full_parts(sms, cluster), 1) * cluster
+    return minimum(maximum(full_parts(sms, cluster), 1) * cluster, rates.sms)
 
 
 @dataclass(frozen=True, eq=False)
