@@ -36,6 +36,7 @@ def model_in(folder, config):
         ("llama", "head_dim", 64, "head_size kv_channels d_head"),
         ("llama", "intermediate_size", 999, "ffn_dim d_ff mlp_dim ffn_hidden_size intermediate_dim"),
         ("llama", "vocab_size", 999, "n_vocab vocabulary_size padded_vocab_size"),
+        ("llama", "vocab_size", 999, "num_tokens n_tokens"),
         ("llama", "max_position_embeddings", 999, "max_seq_len n_ctx context_length max_position_embedding"),
         ("llama", "tie_word_embeddings", True, "tie_embeddings tied_embeddings weight_tying"),
         ("gemma", "tie_word_embeddings", False, "tie_embeddings"),
@@ -116,3 +117,11 @@ def test_no_key_of_hugging_faces_is_taken_for_one_that_is_omitted(tmp_path, kind
             model_in(tmp_path, {key: value for key, value in config.items() if key != omitted})
         except InputError as error:
             assert "may stand for" not in str(error)
+
+
+def test_an_embedding_size_beside_the_hidden_size_may_be_the_vocabulary(tmp_path):
+    (tmp_path / "config.json").write_text(
+        '{"model_type": "llama", "hidden_size": 4096, "embedding_size": 999}'
+    )
+    with pytest.raises(InputError, match=r"key embedding_size: .* stand for vocab_size,"):
+        load_model(tmp_path)

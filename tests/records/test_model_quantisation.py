@@ -30,7 +30,7 @@ def weight_bits(folder, config):
     return 8 * footprint(step).weights
 
 
-@pytest.mark.parametrize("section", ["quantization", "quantization_config"])
+@pytest.mark.parametrize("sections", [["quantization"], ["quantization", "quantization_config"]])
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize(
     ("keys", "bits"),
@@ -42,9 +42,9 @@ def weight_bits(folder, config):
         ({"bits": 8, "group_size": 32, "mode": "mxfp8"}, 8 + 8 / 32),
     ],
 )
-def test_mlx_quantises_everything_but_the_norms(tmp_path, section, tied, keys, bits):
+def test_mlx_quantises_everything_but_the_norms(tmp_path, sections, tied, keys, bits):
     matrices = 2 * (ATTENTION + 3 * MLP) + (2 - tied) * TABLE
-    config = LLAMA | {section: keys, "tie_word_embeddings": tied}
+    config = LLAMA | dict.fromkeys(sections, keys) | {"tie_word_embeddings": tied}
     assert weight_bits(tmp_path, config) == bits * matrices + 16 * 5 * WIDTH
 
 
@@ -86,3 +86,11 @@ def test_bitsandbytes_leaves_experts_wide_and_the_verdict_says_so(tmp_path):
     assert 8 * found["weight_bytes"] == 16 * parameter_count(model) - (16 - 4.5) * 2 * ATTENTION
     assert "vLLM" in found["fits_caveats"].item()
     assert "fits_caveats" not in decoding(model, "l4", weight_bits=4)
+
+
+def test_bits_with_no_method_are_gptqs_unless_they_have_a_mode(tmp_path):
+    def bits(**keys):
+        return weight_bits(tmp_path, LLAMA | {"quantization_config": MLX | keys})
+
+    assert bits() == bits(quant_method="gptq")
+    assert bits() > bits(mode="affine") == weight_bits(tmp_path, LLAMA | {"quantization": MLX})

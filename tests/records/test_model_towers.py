@@ -90,6 +90,8 @@ def test_a_file_from_transformers_4_ties_its_head_as_its_text_section_says(tmp_p
         {"vision_config": {"model_type": "new_tower"}},
         {"model_type": "new_wrapper", "vision_config": VISION},
         {"audio_config": {"d_model": 64}},
+        {"audio_processor": {"config": {"attention_dim": 64}}},
+        {"perceiver_config": {"resampler_depth": 6}, "use_resampler": True},
         {"mm_vision_tower": "owner/tower"},
     ],
 )
@@ -98,6 +100,18 @@ def test_a_tower_of_unknown_size_leaves_the_verdict_open(tmp_path, keys):
         found = decoding(model_in(tmp_path, LLAVA | keys), "l4")
     assert found["fits"].item() is None
     assert "lower bound" in found["fits_caveats"].item()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"image_processor": {"do_resize": True, "size": {"height": 336, "width": 336}}},
+        {"perceiver_config": {"resampler_depth": 6}, "use_resampler": False},
+    ],
+)
+def test_a_section_with_no_weights_is_no_tower(tmp_path, keys):
+    for config in (LLAVA | keys, LLAVA | {"text_config": LLAVA["text_config"] | keys}):
+        assert decoding(model_in(tmp_path, config), "l4")["fits"].item() is True
 
 
 def test_an_unknown_tower_whose_blocks_alone_are_too_large_does_not_fit(tmp_path):

@@ -19,7 +19,7 @@ names:
   intermediate_size: [n_inner, d_inner, inner_dim, d_ff, n_ff, ffn_dim, ffn_hidden_size, ffn_intermediate_size, dim_feed_forward,
     inner_hidden_size, inter_dim, hidden_dim, mlp_ratio, expansion_ratio, ffn_dim_multiplier, ffn_mult, multiple_of]
   n_inner: [intermediate_size, d_ff, ffn_dim, ffn_hidden_size, mlp_ratio]
-  vocab_size: [n_vocab, d_vocab, padded_vocab_size, n_words]
+  vocab_size: [n_vocab, d_vocab, padded_vocab_size, n_words, num_tokens, n_tokens, embedding_size]
   max_position_embeddings: [n_positions, max_positions, max_seq_len, seq_length, n_ctx, context_length, max_context,
     max_context_length, context_window, block_size, max_model_len]
   tie_word_embeddings: [tie_embeddings, tie_weights, weight_tying, tie_embedding_weights, tie_lm_head, share_embeddings,

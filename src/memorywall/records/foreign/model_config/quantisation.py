@@ -94,7 +94,7 @@ def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys |
         model = replace(model, kv_dtype=_kv_dtype(config) or _kv_dtype(text))
         if section.values:
             with section.checked():
-                return _quantised(model, section, text, _method_of(section, is_beside=section is beside))
+                return _quantised(model, section, text, _method_of(section, config))
         if narrow := next((it for it in dtypes if re.search(r"int|(float|fp|nf)[48]", it)), None):
             raise config.error("dtype", f"{narrow!r:.60} does not say which matrices are quantised, or how.")
     except FieldError as error:  # a flag may yet say what to assume
@@ -102,15 +102,16 @@ def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys |
     return model
 
 
-def _method_of(section: Keys, is_beside: bool) -> str:
+def _method_of(section: Keys, config: Keys) -> str:
     """MLX's files name no method, and nor do the older ones of GPTQ and bitsandbytes."""
     if named := section.get("quant_method"):
         return str(named).lower()
     if section.get("load_in_4bit", "load_in_8bit") is not None:
         return "bitsandbytes"
-    if is_beside or section.get("desc_act", "sym", "zero_point", "quant_algo", "config_groups") is not None:
+    if section.get("desc_act", "sym", "zero_point", "quant_algo", "config_groups") is not None:
         return "gptq"
-    return "mlx"
+    # Only MLX writes a top-level `quantization`, or a `mode`.
+    return "mlx" if config.values.get("quantization") or "mode" in section.values else "gptq"
 
 
 def _quantised(model: Transformer, section: Keys, text: Keys, method: str) -> Transformer:

@@ -14,6 +14,10 @@ TOWER_WORDS = re.compile(
     r"vision|visual|(?<![a-z])vit(?![a-z])|image|img|video|audio|speech|sound|talker|2wav|vq_|encoder|embd_layer"
     r"|projector|perceiver|resampler|qformer"
 )
+# In the keys that give a network's sizes, or the model that has them. An image has a `width` too.
+_SIZE_WORDS = re.compile(
+    r"hidden|(?<![a-z])(dims?|d_model|depth|layers?|blocks|heads|channels|model_(type|name))(?![a-z])"
+)
 # The original LLaVA names its tower, and gives none of its sizes.
 _NAMED_TOWERS = ("mm_vision_tower", "vision_tower", "mm_audio_tower")
 
@@ -44,9 +48,16 @@ def with_towers(model: Transformer, config: Keys, text: Keys) -> Transformer:
             towers.append(_uncounted(key, section))
     for outer in {it.path: it for it in (config, config.section("thinker_config"), text)}.values():
         for key, value in outer.unread().items():
-            if TOWER_WORDS.search(key) and value and isinstance(value, dict):
+            is_off = outer.values.get("use_resampler") is False and re.search("perceiver|resampler", key)
+            if TOWER_WORDS.search(key) and _has_sizes(value) and not is_off:
                 towers.append(_uncounted(key, outer.section(key)))
     return replace(model, towers=tuple(towers))
+
+
+def _has_sizes(section: object) -> bool:
+    return isinstance(section, dict) and any(
+        _SIZE_WORDS.search(key) or _has_sizes(value) for key, value in section.items()
+    )
 
 
 def _uncounted(name: str, section: Keys) -> Tower:
