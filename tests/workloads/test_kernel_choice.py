@@ -1,6 +1,7 @@
 """What PyTorch's libraries choose on each card: attention's backend, and the workspaces."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,16 @@ def test_one_saved_program_is_fused_on_an_h100_and_saves_its_scores_on_a_t4(tmp_
     found = predict(program, "t4")
     assert 4 * scores < found.footprint_bytes < 4 * scores + 48 * MIB
     assert len(program.task_graph(found.call_seconds).tasks) == len(found.costs) > len(program.calls)
+
+
+def test_a_task_graph_has_the_kernels_and_arrays_of_the_card_that_was_predicted():
+    # A matmul is one call on every card, but cuBLAS's workspace differs.
+    matmul = one_operator("mm", (), [view(512, 512, storage=it) for it in range(3)])
+    cases = product((matmul, load_program(FIXTURE)), CARDS)
+    for program, card, seconds in [(*it, predict(*it).call_seconds) for it in cases]:
+        own = program.on(load_device(card))
+        graph, expected = program.task_graph(seconds), own.task_graph(list(seconds))
+        assert (graph.tasks, graph.arrays) == (expected.tasks, expected.arrays)
 
 
 def one_operator(name, arguments, views):

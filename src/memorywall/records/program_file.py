@@ -10,6 +10,7 @@ from memorywall.errors import InputError
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.device import Device
 from memorywall.hardware.relatives import platform_of
+from memorywall.records.call_seconds import CallSeconds
 from memorywall.records.json_file import check_format, fields, listed, write_document
 from memorywall.workloads.aten import convolutions
 from memorywall.workloads.aten.attention import SIGNATURES, arguments_of
@@ -87,10 +88,15 @@ class TorchProgram(Program):
         return self._variants[platform, room]
 
     def task_graph(self, seconds: Sequence[float]) -> TaskGraph:
-        """`seconds` may be a prediction's for a card on which the program launches other kernels."""
-        count = len(seconds) if isinstance(seconds, Sized) else None
-        alike = (it for it in (self, *self._variants.values()) if len(it.calls) == count)
-        return Program.task_graph(next(alike, self), seconds)
+        """A prediction's `call_seconds` give the kernels of its card. Other times tell only their number."""
+        if isinstance(seconds, CallSeconds) and seconds.device:
+            return Program.task_graph(self.on(seconds.device), seconds)
+        if not isinstance(seconds, Sized) or len(seconds) == len(self.calls):
+            return Program.task_graph(self, seconds)
+        alike = [it for it in self._variants.values() if len(it.calls) == len(seconds)]
+        if any(it.buffers != alike[0].buffers for it in alike):
+            raise InputError("these times fit several cards. Call program.on(load_device(name)).task_graph.")
+        return Program.task_graph(alike[0] if alike else self, seconds)
 
     def within(self, precisions: Collection[str]) -> "TorchProgram":
         """PyTorch takes tf32 only where the card has it."""

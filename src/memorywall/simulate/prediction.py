@@ -10,6 +10,7 @@ from memorywall.errors import InputError
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
+from memorywall.records.call_seconds import CallSeconds
 from memorywall.simulate.breakdown import seconds_by_bound
 from memorywall.simulate.machines.borrowing import describe_basis, machine_for
 from memorywall.simulate.machines.machine import Machine
@@ -48,11 +49,14 @@ class Prediction:
     unknown_work: tuple[UnknownWork, ...] = field(default=(), kw_only=True)
     unknown_could_matter: bool = field(default=False, kw_only=True)  # if so, there is no `expected_error`
     is_lower_bound: bool = field(default=False, kw_only=True)  # `seconds` is, if there is any unknown work
+    _device: Device | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property
     def call_seconds(self) -> list[float]:
         """The time of each call of the program, in order."""
-        return [cost.seconds for cost in self.costs]
+        seconds = CallSeconds(cost.seconds for cost in self.costs)
+        seconds.device = self._device
+        return seconds
 
 
 def predict(
@@ -121,6 +125,7 @@ def predict_on(
         unknown_work=program.unknown_work,
         unknown_could_matter=matters,
         is_lower_bound=bool(program.unknown_work),
+        _device=machine.device,
     )
 
 

@@ -1,0 +1,9 @@
+"""A prediction's time for each call of a program."""
+
+from memorywall.hardware.device import Device
+
+
+class CallSeconds(list[float]):
+    """It keeps its device, since a captured program launches other kernels on another."""
+
+    device: Device | None = None
