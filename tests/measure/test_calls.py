@@ -11,7 +11,17 @@ from memorywall.workloads.kernel import Kernel  # noqa: E402
 from memorywall.workloads.ops import OPS  # noqa: E402
 from memorywall.workloads.shapes import FUSED_OPS  # noqa: E402
 
-NO_SINGLE_CALL = (*FUSED_OPS, "adam", "recur", "cast", "latent_attention", "all_reduce")
+NO_SINGLE_CALL = (
+    *FUSED_OPS,
+    "adam",
+    "recur",
+    "cast",
+    "latent_attention",
+    "all_reduce",
+    "potrf",
+    "trsm",
+    "syrk",
+)
 SHAPES = [
     *(
         {"op": name, **dict(zip(op.sizes, (70, 128, 24), strict=False))}
@@ -59,7 +69,7 @@ def test_a_product_in_fp8_passes_and_gives_bf16(op):
 @pytest.mark.parametrize("op", NO_SINGLE_CALL)
 def test_an_op_that_pytorch_lacks_says_so(op):
     with pytest.raises(NoSuchCall, match=op):
-        build_call(Kernel(op, "fp16", n=4), "cpu")
+        build_call(Kernel(op, "fp32", n=4), "cpu")
 
 
 @pytest.mark.parametrize("op", FUSED_OPS)
