@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 from memorywall.calibrate.own_card.calibration import calibrate_card
-from memorywall.hardware.catalogue import load_device
+from memorywall.hardware.catalogue import load_device, vary
 from memorywall.hardware.device_file import device_yaml
-from memorywall.hardware.virtual import virtual_card
 from memorywall.records.store import read_records
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.machines.machine import Machine
@@ -25,7 +24,7 @@ H200 = Path(__file__).parents[2] / "data/measurements/h200-sxm"
 
 def other_t4(count, seed):
     """Simulated timings of a throttled T4 with other inner constants, which `calibrate` cannot set."""
-    card = virtual_card("t4", "other", power_limit=50.0, dram={"bandwidth": 250e9}, l2={"bandwidth": 0.7e12})
+    card = vary("t4", name="other", power_limit=50.0, dram={"bandwidth": 250e9}, l2={"bandwidth": 0.7e12})
     fit = machine_for(card).fit
     slower = {
         it.name: fit.constants_of(it) for it in machine_for(card).architecture.families if fit.knows(it)

@@ -1,13 +1,14 @@
 import pytest
 
+from memorywall.errors import InputError
 from memorywall.hardware.catalogue import load_device, vary
-from memorywall.hardware.virtual import gpgpusim_cards, virtual_card
+from memorywall.hardware.virtual import gpgpusim_cards
 
 
 def test_a_virtual_card_equals_the_device_file_that_makes_the_same_changes(tmp_path):
     file = tmp_path / "small.yaml"
     file.write_text("format: 1\nextends: h100-sxm\nsms: 16\nl2: {capacity: 1 MiB}\n")
-    card = virtual_card("h100-sxm", "small", sms=16, l2={"capacity": 2**20})
+    card = vary("h100-sxm", name="small", sms=16, l2={"capacity": 2**20})
     assert list(card.figures()) == list(load_device(file).figures())
     assert card.extends == "h100-sxm"
 
@@ -54,3 +55,11 @@ def test_a_cpus_l2_follows_its_cores():
     ratios = changed(vary("epyc-7742", sms=32), load_device("epyc-7742"))
     totals = ("sms", "peak.fp64", "peak.fp32", "l1.bandwidth", "l2.capacity", "l2.bandwidth")
     assert ratios == dict.fromkeys(totals, 0.5)
+
+
+@pytest.mark.parametrize("key", ["estimates", "sources"])
+def test_a_list_of_texts_is_read_as_in_a_file(key):
+    assert vary("t4", sms=264, **{key: None}) == vary("t4", sms=264)
+    assert vary("t4", **{key: "clock"}) == vary("t4", **{key: ("clock",)}) != vary("t4")
+    with pytest.raises(InputError, match="must be text"):
+        vary("t4", sms=264, **{key: 3})

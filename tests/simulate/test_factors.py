@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from memorywall.errors import InputError
-from memorywall.hardware.catalogue import load_device
-from memorywall.hardware.virtual import virtual_card
+from memorywall.hardware.catalogue import load_device, vary
 from memorywall.simulate.machines import borrowing
 from memorywall.simulate.machines.borrowing import fingerprint, machine_for
 from memorywall.simulate.prediction import predict
@@ -67,10 +66,10 @@ def test_errors_are_stated_only_while_the_figures_and_the_borrowed_fit_stand(cal
     mark = fingerprint(calibrated(""))
     device = calibrated(f"errors: {{gemm fp16: 0.07}}, fingerprint: '{mark}'")
     assert predict(PRODUCT, device).expected_error == 0.07
-    edited = predict(PRODUCT, virtual_card(device, "edited", sms=41))
+    edited = predict(PRODUCT, vary(device, name="edited", sms=41))
     refitted = replace(borrowing.load_fit("a100-sxm-80gb"), revision="that of a later refit")
     monkeypatch.setattr(borrowing, "load_fit", lambda name: refitted)
-    later = predict(PRODUCT, virtual_card(device, "later"))
+    later = predict(PRODUCT, vary(device, name="later"))
     for prediction in (edited, later):
         assert prediction.expected_error is None
         assert "Run `memorywall calibrate` again" in prediction.basis

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from memorywall.hardware.catalogue import vary
 from memorywall.hardware.fit import load_fit
-from memorywall.hardware.virtual import virtual_card
 from memorywall.simulate.exact.cache import Cache, CacheSimulator, Counts
 from memorywall.simulate.exact.trace import product_trace
 from memorywall.simulate.kernels.tiling import Tiling
@@ -13,7 +13,7 @@ from memorywall.workloads.ops.products import Matmul
 
 
 def layer_trace(tokens, width):
-    machine = Machine(virtual_card("t4", "small", sms=8), load_fit("h100-sxm"))
+    machine = Machine(vary("t4", name="small", sms=8), load_fit("h100-sxm"))
     product, tiling = (
         Matmul("fp32", tokens, width, width, b_along_k=True),
         Tiling(machine.architecture.places["simt"], 32, 32, 8, 1),

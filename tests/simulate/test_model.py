@@ -7,7 +7,7 @@ import pytest
 import memorywall
 from memorywall import InputError, Kernel, load_device, predict
 from memorywall.hardware.architecture import load_architecture
-from memorywall.hardware.virtual import virtual_card
+from memorywall.hardware.catalogue import vary
 from memorywall.simulate.kernels.tiling import (
     REDUCE,
     Tiling,
@@ -113,7 +113,7 @@ def test_a_name_in_place_of_a_model_or_a_kernel_is_refused():
 
 def test_halving_the_power_limit_halves_a_power_bound_rate():
     kernel = Kernel("gemm", "fp32", 8192, 8192, 8192)
-    halved = virtual_card("t4", "capped", power_limit=35.0)
+    halved = vary("t4", name="capped", power_limit=35.0)
     assert predict(kernel, halved).seconds / predict(kernel, "t4").seconds == pytest.approx(2, rel=0.01)
 
 

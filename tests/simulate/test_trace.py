@@ -10,8 +10,8 @@ import pytest
 
 from memorywall.errors import InputError
 from memorywall.hardware.architecture import load_architecture
+from memorywall.hardware.catalogue import vary
 from memorywall.hardware.fit import load_fit
-from memorywall.hardware.virtual import virtual_card
 from memorywall.simulate.exact.cache import CacheSimulator, Counts
 from memorywall.simulate.exact.trace import product_trace
 from memorywall.simulate.kernels.tiling import NONE, REDUCE, SERIAL, STREAM, Tiling
@@ -42,7 +42,7 @@ IDEAL_FAMILY = {
 
 @cache
 def small_machine(kib, partitions, sms=32, ideal=True):
-    device = virtual_card("h100-sxm", "small", sms=sms, l2={"capacity": kib * 1024, "partitions": partitions})
+    device = vary("h100-sxm", name="small", sms=sms, l2={"capacity": kib * 1024, "partitions": partitions})
     fit = load_fit("h100-sxm")
     fit = replace(fit, chip=replace(fit.chip, side_run=sms / 7))  # as on the H100
     if ideal:

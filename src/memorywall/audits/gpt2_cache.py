@@ -8,9 +8,9 @@ import pandas as pd
 
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.capacity import capacity_of
-from memorywall.hardware.catalogue import load_device
+from memorywall.hardware.catalogue import load_device, vary
 from memorywall.hardware.device import Device
-from memorywall.hardware.virtual import gpgpusim_cards, virtual_card
+from memorywall.hardware.virtual import gpgpusim_cards
 from memorywall.lab.results import Meaning
 from memorywall.records.foreign.model_config import load_model
 from memorywall.records.recorded_work import steps_of
@@ -120,7 +120,7 @@ def _l2_sweep(study: Study, more_l2_mib: Sequence[int]) -> None:
     sizes = sorted({*(2**power for power in range(11)), *more_l2_mib}) if _has_fixed_cases(study) else []
     totals, roles = [], []
     for mib, model, phase in product(sizes, ("gpt2", "gpt2-medium"), PHASES):
-        card = virtual_card("h100-sxm", f"{mib} MiB", l2={"capacity": mib * 2**20, "partitions": 1})
+        card = vary("h100-sxm", name=f"{mib} MiB", l2={"capacity": mib * 2**20, "partitions": 1})
         step = Step(GPT2[model], "bf16", phase, 1, 1024)
         prediction = predict(step, card)
         labels = {"model": model, "phase": phase, "capacity": card.l2.capacity}

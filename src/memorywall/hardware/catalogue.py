@@ -93,9 +93,10 @@ def vary(device: str | Path | Device, /, **changes: Any) -> Device:
             inner = next(iter(type(getattr(parent, key)).model_fields))
             raise InputError(f'{key} has several figures. Give a dictionary, as in {key}={{"{inner}": ...}}.')
     name = changes.get("name", f"{parent.name[:70].removesuffix(' varied')} varied")
-    values = {"name": name, "title": name, "sources": [], "estimates": []} | changes
-    merged = extended(parent, values) | {"extends": parent.extends or parent.name}
-    return _checked_device(merged, YamlFile(Path(f"vary({parent.name})"), changes, {}))
+    file = YamlFile(Path(f"vary({parent.name})"), changes, {})
+    lists = {key: _text_list(file, key) for key in ("sources", "estimates")}
+    merged = extended(parent, {"name": name, "title": name} | changes | lists)
+    return _checked_device(merged | {"extends": parent.extends or parent.name}, file)
 
 
 def _read_device(path: Path) -> Device:
@@ -132,12 +133,12 @@ def _check_format(file: YamlFile, version: object) -> None:
 
 def _text_list(file: YamlFile, key: str) -> list[str]:
     given = file.values.get(key) or []
-    items = given if isinstance(given, list) else [given]
+    items = given if isinstance(given, list | tuple) else [given]
     for index, item in enumerate(items):
         if not isinstance(item, str):
             where: Key = (key, index) if items is given else (key,)
             raise file.error(where, "each entry must be text. Put quotes round text that holds a colon.")
-    return items
+    return list(items)
 
 
 def _parent(file: YamlFile) -> Device:

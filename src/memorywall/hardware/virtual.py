@@ -1,15 +1,7 @@
 """Virtual cards: a catalogue entry with some of its figures changed. No such card was measured."""
 
-from typing import Any
-
-from memorywall.hardware.catalogue import extended, load_device
+from memorywall.hardware.catalogue import vary
 from memorywall.hardware.device import Device
-
-
-def virtual_card(base: str | Device, name: str, **changes: Any) -> Device:
-    """As a device file that `extends` the base: a dict, such as `l2={"ways": 8}`, changes only its keys."""
-    values = {"name": name, "title": name, "sources": [], "estimates": []} | changes
-    return Device.model_validate(extended(load_device(base), values))
 
 
 def gpgpusim_cards() -> list[Device]:
@@ -26,9 +18,9 @@ def gpgpusim_cards() -> list[Device]:
 def _configured(
     base: str, name: str, sms: int, clock: float, bandwidth: float, slices: int, sets: int, ways: int
 ) -> Device:
-    return virtual_card(
+    return vary(
         base,
-        name,
+        name=name,
         sms=sms,
         clock=clock,
         l2={"capacity": slices * sets * ways * 128, "ways": ways},

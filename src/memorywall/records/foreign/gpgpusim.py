@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from memorywall.errors import InputError, note
 from memorywall.hardware.architecture import load_architecture
+from memorywall.hardware.catalogue import extended
 from memorywall.hardware.device import Device
 from memorywall.hardware.device_file import nested
 from memorywall.hardware.relatives import relative_of
-from memorywall.hardware.virtual import virtual_card
 from memorywall.records.foreign.gpgpusim_options import ConfigOptions
 from memorywall.units import SECTOR_BYTES, format_quantity
 
@@ -36,15 +36,10 @@ def read_gpgpusim(path: Path) -> Device:
     watts = max((rate or 0) * joules.get(dtype, 0) for dtype, rate in peaks.items())
     figures["power_limit"] = max(parent.power_limit, math.ceil(watts))
     name = _name(path)
+    values = {"name": name, "title": name, "architecture": architecture, "sources": [], "estimates": []}
     try:
-        device = virtual_card(
-            parent,
-            name,
-            architecture=architecture,
-            year=None,
-            peer_link=None,
-            estimates=(),
-            **nested(figures),
+        device = Device.model_validate(
+            extended(parent, values | {"year": None, "peer_link": None} | nested(figures))
         )
     except ValidationError as error:
         first = error.errors()[0]
