@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from memorywall.collecting import collect_seldom
+from memorywall._base.parallel import collect_seldom
 
 FOLDER = Path(__file__).parent.resolve()
 # Each of these stays on one worker, so that a notebook runs once. They take longest, so they go first.

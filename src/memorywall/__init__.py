@@ -6,12 +6,10 @@ The names in `__all__` are the stable API. They load on first use, so importing 
 from importlib import import_module
 from typing import Any
 
-from memorywall.moved import forward_old_modules
-
 __version__ = "0.1.0"
 
 HOMES = {
-    "InputError": "errors",
+    "InputError": "_base.errors",
     "load_device": "hardware.catalogue",
     "vary": "hardware.catalogue",
     "Kernel": "workloads.kernel",
@@ -19,31 +17,29 @@ HOMES = {
     "Program": "workloads.program",
     "load_model": "records.foreign.model_config",
     "predict": "simulate.prediction",
-    "capture": "capturing",
+    "capture": "runtime.capturing",
     "load_program": "records.programs",
-    "explain": "lab.programs",
+    "explain": "answers.programs",
     "Cache": "simulate.exact.cache",
     "CacheSimulator": "simulate.exact.cache",
     "TaskGraph": "workloads.task_graph",
     "Link": "records.graph_file",
     "make_plan": "plan.planner",
-    "TaskProgram": "execute.task_program",
-    "planned": "execute.stepping",
-    "sweep": "lab.sweeping",
-    "breakdown": "lab.predictions",
-    "decoding": "lab.language",
-    "rooflines": "lab.memory",
-    "simulate_warps": "lab.memory",
-    "simulate_access": "lab.memory",
-    "offload_times": "lab.offloading",
-    "offload_threshold": "lab.offloading",
-    "frontier": "lab.planning",
-    "plan_program": "lab.planning",
-    "timeline": "lab.planning",
+    "TaskProgram": "runtime.execute.task_program",
+    "planned": "runtime.stepping",
+    "sweep": "answers.sweeping",
+    "breakdown": "answers.predictions",
+    "decoding": "answers.language",
+    "rooflines": "answers.memory",
+    "simulate_warps": "answers.memory",
+    "simulate_access": "answers.memory",
+    "offload_times": "answers.offloading",
+    "offload_threshold": "answers.offloading",
+    "frontier": "answers.planning",
+    "plan_program": "answers.planning",
+    "timeline": "answers.planning",
 }
 __all__ = list(HOMES)
-
-forward_old_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -13,13 +13,13 @@ import pytest
 
 import memorywall
 from memorywall.calibrate.own_card.calibration import calibrate_card
+from memorywall.calibrate.validation.holdout import held_out_kernels
+from memorywall.calibrate.validation.score import mean_error, with_predictions
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device_file import device_yaml
 from memorywall.records.foreign.public_tables import read_public
 from memorywall.records.store import read_records
 from memorywall.simulate.machines.borrowing import machine_for
-from memorywall.validate.holdout import held_out_kernels
-from memorywall.validate.score import mean_error, with_predictions
 
 ROOT = Path(__file__).parents[2]
 SHORT, FULL = (ROOT / "data/measurements" / name for name in ("h200-short", "h200-sxm"))

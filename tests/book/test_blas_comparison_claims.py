@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from memorywall.audits.blas_comparison import short_name, traced_kernels
 from memorywall.compendium.dataset import read_table
 from memorywall.measure.harness.job import SuiteOptions
 from memorywall.measure.suites.blas.suite import jobs as blas_jobs
 from memorywall.records.recorder import Recorder
 from memorywall.records.store import read_provenance, read_records
-from memorywall.studies.blas_comparison import short_name, traced_kernels
 
 H100 = Path(__file__).parents[2] / "data/measurements/h100-sxm"
 KEY = ["routine", "dtype", "n", "library"]

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from memorywall.audits.scorecard.claim import rows_of
+from memorywall.audits.scorecard.table import SOURCES, scorecard, tally
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.headline import calls_under_the_roof
-from memorywall.scorecard.claim import rows_of
-from memorywall.scorecard.table import SOURCES, scorecard, tally
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text(encoding="utf-8")

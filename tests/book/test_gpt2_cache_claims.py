@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from memorywall._base.units import ELEMENT_BYTES
 from memorywall.compendium.dataset import read_table
 from memorywall.hardware.constants import ChipConstants, ChipTiming, ChipTraffic, bounds_of
 from memorywall.records.store import read_records
-from memorywall.simulate.memory.miss_ratios import tiled_miss_ratio
-from memorywall.units import ELEMENT_BYTES
+from memorywall.simulate.memory.traffic import tiled_miss_ratio
 
 MIB = 2**20
 H100_RECORDS = Path(__file__).parents[2] / "data/measurements/h100-sxm"

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 import yaml
 
+from memorywall._base.errors import InputError
+from memorywall.audits.kernel_profile import sample_launches
 from memorywall.compendium.config import plan_build
 from memorywall.compendium.dataset import load, read_table
 from memorywall.compendium.parameters import code_cells
-from memorywall.errors import InputError
 from memorywall.figures import kernel_profile as plots
-from memorywall.studies.kernel_profile import sample_launches
 
 ROOT = Path(__file__).parents[2]
 METRICS = [

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from memorywall._base.errors import InputError
+from memorywall.audits.scorecard.table import SOURCES, scorecard
 from memorywall.compendium.dataset import gather_studies, read_table
-from memorywall.errors import InputError
-from memorywall.scorecard.table import SOURCES, scorecard
 
 ROOT = Path(__file__).parents[2]
 LATENCY, WALL, BLAS = "daxpy_latency", "gemm_memory_wall", "blas_comparison"

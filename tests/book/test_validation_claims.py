@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from memorywall.calibrate.validation.holdout import held_out_kernels
 from memorywall.compendium.dataset import load, merge_parts, read_table
 from memorywall.compendium.parameters import code_cells
-from memorywall.validate.holdout import held_out_kernels
 
 ROOT = Path(__file__).parents[2]
 CARDS = ["h100-sxm", "h200-sxm"]

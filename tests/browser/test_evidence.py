@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from memorywall.scorecard.table import SOURCES, SUBJECTS
+from memorywall.audits.scorecard.table import SOURCES, SUBJECTS
 
 # The digits of a name, as in H100, fp16 or GPT-2, are no number.
 NUMBER = re.compile(r"(?<![\w.,])(?<![A-Za-z]-)\d+(?:,\d{3})*(?:\.\d+)?(?!\w|[.,]\d)")

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from memorywall import Kernel
-from memorywall.calibrate.own_card import ceilings
-from memorywall.calibrate.own_card.description import describe, recognise
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
+from memorywall.calibrate.own_card import measurements as ceilings
+from memorywall.calibrate.own_card.starting_point import describe, recognise
 from memorywall.hardware.catalogue import load_device
 
 H200 = Path(__file__).parents[2] / "data/measurements/h200-sxm"

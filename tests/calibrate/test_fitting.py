@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from memorywall.calibrate.fit.choices import train
 from memorywall.calibrate.fit.least_squares import ConstantSearch
 from memorywall.calibrate.fit.physics import timing_search
 from memorywall.calibrate.fit.samples import training_samples
-from memorywall.calibrate.fit.training import train
 from memorywall.calibrate.refit import measured_rates, recorded_card
+from memorywall.calibrate.validation.holdout import held_out_kernels, held_out_steps
+from memorywall.calibrate.validation.score import held_out_rows
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import ChipTiming, FamilyTiming, bounds_of
 from memorywall.hardware.fit import Fit, fitted_devices, load_fit, save_fit
-from memorywall.simulate.kernels.network import Network
-from memorywall.validate.holdout import held_out_kernels, held_out_steps
-from memorywall.validate.score import held_out_rows
+from memorywall.simulate.kernels.features import Network
 
 RECORDS = Path(__file__).parents[2] / "data" / "measurements"
 MEASURED = ["h100-sxm", "h200-sxm"]

@@ -6,7 +6,7 @@ import pytest
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
 from memorywall.hardware.catalogue import load_device
 from memorywall.records.kinds import FORMAT, KINDS
-from memorywall.simulate.daxpy.warps import DramTiming
+from memorywall.simulate.daxpy import DramTiming
 
 H100 = load_device("h100-sxm")
 KIB, MIB, GIB = 2**10, 2**20, 2**30

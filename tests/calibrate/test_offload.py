@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from memorywall.calibrate.offload import fit_measured_system
+from memorywall.calibrate.offload_thresholds import cross_validated, modelled_times, score, thresholds
 from memorywall.records.kinds import KINDS
 from memorywall.records.offload_times import OffloadTimes, Route, TimedLoop, offload_times, seconds_for
 from memorywall.records.store import read_records
 from memorywall.simulate.offload.model import measured_model
-from memorywall.studies.offload_threshold import cross_validated, modelled_times, score, thresholds
-from memorywall.workloads.product import ITERATIONS, Product
+from memorywall.workloads.blas import ITERATIONS, Product
 
 MEASUREMENTS = Path(__file__).parents[2] / "data/measurements"
 

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 from memorywall.calibrate.own_card.calibration import calibrate_card
+from memorywall.calibrate.validation.holdout import held_out_kernels
+from memorywall.calibrate.validation.score import mean_error, with_predictions
 from memorywall.hardware.catalogue import load_device, vary
 from memorywall.hardware.device_file import device_yaml
 from memorywall.records.store import read_records
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import predict
-from memorywall.validate.holdout import held_out_kernels
-from memorywall.validate.score import mean_error, with_predictions
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.shapes import BLAS_FAMILIES, random_kernels
 

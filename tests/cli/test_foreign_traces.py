@@ -142,7 +142,7 @@ def test_nccl_is_named_with_its_share(trace, explained, launcher, kernel, name):
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore::memorywall.errors.InputNote")
+@pytest.mark.filterwarnings("ignore::memorywall._base.errors.InputNote")
 def test_work_that_is_not_predicted_makes_a_bound_in_every_interface(run, trace, explained, add, name):
     add(trace.matmul())
     found = explained()

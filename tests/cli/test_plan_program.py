@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from memorywall import load_device, load_program, plan_program, predict
+from memorywall.answers.step_plan import rates_of, step_on
 from memorywall.plan.replay import validate
 from memorywall.records.plan_file import read_plan
-from memorywall.reports.step_plan import rates_of, step_on
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "data/measurements/h100-sxm/programs"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from memorywall import Kernel, Step, load_model, predict
-from memorywall.cli import text
+from memorywall.answers import text
 
 KERNELS = "op,dtype,m,n,k\n"
 STEPS = "model,dtype,phase,batch,context\n"

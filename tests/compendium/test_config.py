@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from memorywall._base.errors import InputError
 from memorywall.compendium.config import plan_build
-from memorywall.errors import InputError
 
 ROOT = Path(__file__).parents[2]
 

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from memorywall._base.errors import InputError
 from memorywall.compendium.dataset import gather_studies, load, merge_parts, open_dataset, read_table, save
 from memorywall.compendium.study import Study, measured, simulated
-from memorywall.errors import InputError
 
 TIME = simulated("s", "Time")
 

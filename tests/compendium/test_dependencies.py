@@ -9,9 +9,9 @@ def sources(code):
 
 
 def test_imports_are_followed_to_their_data_files():
-    found = sources("%time pass\nfrom memorywall.simulate.daxpy import warps")
+    found = sources("%time pass\nfrom memorywall.simulate import daxpy")
     assert {
-        "simulate/daxpy/latency.py",
+        "simulate/daxpy.py",
         "hardware/device.py",
         "hardware/specs/t4.yaml",
         "__init__.py",
@@ -69,11 +69,6 @@ def test_only_a_page_with_front_matter_has_cells(tmp_path):
 )
 def test_a_page_depends_on_one_study_only_if_it_can_read_no_other(cells, study):
     assert only_study_read(cells) == study
-
-
-def test_an_old_module_stands_for_its_new_one():
-    assert "simulate/daxpy/warps.py" in sources("from memorywall.simulate.warps import simulate_daxpy")
-    assert "simulate/offload/model.py" in sources("from memorywall.simulate.offload import model_of")
 
 
 @pytest.mark.parametrize(

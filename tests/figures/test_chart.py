@@ -5,7 +5,7 @@ from itertools import combinations, product
 import pandas as pd
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.figures.chart import Axis, Chart, tick_text
 from memorywall.figures.page import glue, save_figures, show_sideways, show_table
 from memorywall.figures.style import device_colour

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from memorywall.errors import InputError, InputNote
+from memorywall._base.errors import InputError, InputNote
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.device import Device
 

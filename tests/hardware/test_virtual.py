@@ -1,6 +1,6 @@
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import load_device, vary
 from memorywall.hardware.virtual import gpgpusim_cards
 

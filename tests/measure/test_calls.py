@@ -4,9 +4,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from memorywall._base.units import ELEMENT_BYTES  # noqa: E402
 from memorywall.measure.subjects import fused_calls  # noqa: E402
 from memorywall.measure.subjects.calls import TOLERANCE, NoSuchCall, build_call  # noqa: E402
-from memorywall.units import ELEMENT_BYTES  # noqa: E402
 from memorywall.workloads.kernel import Kernel  # noqa: E402
 from memorywall.workloads.ops import OPS  # noqa: E402
 from memorywall.workloads.shapes import FUSED_OPS  # noqa: E402

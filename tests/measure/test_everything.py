@@ -4,6 +4,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 
+from memorywall.calibrate.validation.holdout import held_out_steps
 from memorywall.measure import everything
 from memorywall.measure.everything import SuiteOutcome, run_each, run_suite
 from memorywall.measure.harness import provenance
@@ -11,7 +12,6 @@ from memorywall.measure.harness.job import Job, SuiteOptions, Unavailable
 from memorywall.measure.subjects import short
 from memorywall.measure.suites import jobs_of
 from memorywall.records.store import read_provenance, read_records
-from memorywall.validate.holdout import held_out_steps
 from memorywall.workloads.kernel import Kernel
 
 SHORT = SuiteOptions(short=True)

@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Skipped, SuiteOptions
 from memorywall.measure.harness.native import CallLoop
 from memorywall.measure.suites.offload import suite as offload
 from memorywall.measure.suites.offload.cpu_blas import FortranScript, find_libraries
 from memorywall.measure.suites.offload.grid import finer_sizes
-from memorywall.workloads.product import ITERATIONS, Product, shape_named
+from memorywall.workloads.blas import ITERATIONS, Product, shape_named
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.measure.harness import provenance
 
 

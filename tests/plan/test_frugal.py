@@ -3,12 +3,12 @@ from itertools import permutations, product
 import numpy as np
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.plan import milp
 from memorywall.plan.exact_order import exact_order, overlap
+from memorywall.plan.milp import Move, find_gaps, realise
 from memorywall.plan.planner import make_plan
 from memorywall.plan.problem import Caps, Problem
-from memorywall.plan.slots import Move, find_gaps, realise
 from memorywall.records.graph_file import Link
 
 from .cases import PCIE, TILE, cholesky, random_graph

@@ -2,14 +2,13 @@ from itertools import pairwise
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
+from memorywall.answers.planning import timeline
 from memorywall.plan import search
-from memorywall.plan.frontier import frontier
 from memorywall.plan.ordering import Orders, Recipe
-from memorywall.plan.planner import make_plan
+from memorywall.plan.planner import frontier, make_plan
 from memorywall.plan.problem import Problem
 from memorywall.plan.replay import validate
-from memorywall.plan.timeline import timeline
 from memorywall.records.graph_file import Link
 from memorywall.workloads import tiled
 from memorywall.workloads.task_graph import TaskGraph

@@ -9,11 +9,11 @@ from dataclasses import replace
 import pytest
 
 from memorywall import InputError, Link, TaskGraph
-from memorywall.plan.link_rates import LinkRates
+from memorywall.plan.problem import LinkRates
 from memorywall.plan.replay import InvalidPlanError, replay
 from memorywall.plan.steady.planner import StepPlanner, UnreachableError
 from memorywall.records.plan_file import Event
-from memorywall.workloads.steady_step import SteadyStep
+from memorywall.workloads.task_graph import SteadyStep
 
 LINK = Link(100, 100)
 RATES = LinkRates(LINK, Link(60, 70))

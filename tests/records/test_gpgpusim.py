@@ -1,6 +1,6 @@
 import pytest
 
-from memorywall.errors import InputError, InputNote
+from memorywall._base.errors import InputError, InputNote
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device_file import device_yaml
 from memorywall.hardware.virtual import gpgpusim_cards

@@ -1,8 +1,8 @@
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.foreign.gpu_blob import ProblemType, Sweep, pair_sweeps, read_sweeps, write_sweep
-from memorywall.workloads.product import SHAPES
+from memorywall.workloads.blas import SHAPES
 
 HEADER = "Device,Kernel,M,N,K,Total Problem Size (KiB),Iterations,Total Seconds,GFLOP/s\n"
 # 8 × (2·64·4·4 + 64·4) = 18,432 FLOPs on 528 doubles, then 32,320,000 on 82,500.

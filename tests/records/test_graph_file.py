@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.graph_file import Link, read_graph, write_graph
 from memorywall.records.plan_file import Event, read_plan, write_plan
 from memorywall.workloads.task_graph import MAX_TASKS, Array, Task

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.foreign.model_config import load_model
 from memorywall.workloads.models.step import parameter_count
 from memorywall.workloads.models.transformer import GPT2

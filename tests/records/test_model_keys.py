@@ -5,7 +5,7 @@ import json
 import pytest
 
 from memorywall import InputError, Step, load_model
-from memorywall.records.foreign.model_config.data import read_data
+from memorywall.records.foreign.model_config.keys import read_data
 
 LLAMA, MIXTRAL = {"model_type": "llama"}, {"model_type": "mixtral"}
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from memorywall import Step, load_model, predict
-from memorywall.errors import InputNote
-from memorywall.lab.language import decoding
+from memorywall._base.errors import InputNote
+from memorywall.answers.language import decoding
 from memorywall.workloads.models.step import footprint, parameter_count
 
 WIDTH, INNER, VOCABULARY = 256, 512, 1024

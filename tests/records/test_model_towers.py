@@ -5,9 +5,9 @@ import json
 import pytest
 
 from memorywall import Step, load_model
-from memorywall.errors import InputNote
-from memorywall.lab.language import decoding
-from memorywall.records.foreign.model_config.data import read_data
+from memorywall._base.errors import InputNote
+from memorywall.answers.language import decoding
+from memorywall.records.foreign.model_config.keys import read_data
 from memorywall.workloads.models.step import active_parameter_count, footprint, parameter_count
 
 TEXT = {"hidden_size": 384, "num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 6}

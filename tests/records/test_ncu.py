@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.foreign.ncu import launches as ncu
 from memorywall.records.foreign.ncu.launches import Launch, parse_every_metric, parse_launches, read_launches
 

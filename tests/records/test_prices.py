@@ -1,6 +1,6 @@
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.tables.prices import read_prices
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.recorder import Recorder
 from memorywall.records.store import read_provenance, read_records
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from memorywall.errors import InputError, InputNote
+from memorywall._base.errors import InputError, InputNote
 from memorywall.records.kinds import KINDS
 from memorywall.records.store import read_provenance, read_records
 

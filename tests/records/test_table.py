@@ -4,10 +4,10 @@ import tracemalloc
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.tables import table
-from memorywall.records.tables.kernels import KERNEL_HEADINGS, kernel_in
 from memorywall.records.tables.table import read_table, write_rows
+from memorywall.records.tables.work import KERNEL_HEADINGS, kernel_in
 from memorywall.workloads.kernel import Kernel
 
 HEADER = "op,dtype,m,n,k\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.tables import timings as timing_table
 from memorywall.records.tables.timings import open_timings, read_timings
 

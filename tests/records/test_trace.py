@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from memorywall import InputError, load_program, predict
-from memorywall.errors import InputNote
+from memorywall._base.errors import InputNote
 from memorywall.records import programs
 from memorywall.records.foreign.trace import program as trace_program
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.simulate.exact.cache import Cache, CacheSimulator, Counts
 

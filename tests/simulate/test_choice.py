@@ -7,7 +7,7 @@ from memorywall import Kernel, load_device
 from memorywall.calibrate.fit.choices import shortlist, with_features
 from memorywall.simulate.kernels import choice
 from memorywall.simulate.kernels.candidates import group_of, recorded_candidates
-from memorywall.simulate.kernels.network import Network
+from memorywall.simulate.kernels.features import Network
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.workloads.shapes import BLAS_FAMILIES, random_kernels
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import load_device, vary
 from memorywall.simulate.machines import borrowing
 from memorywall.simulate.machines.borrowing import fingerprint, machine_for

@@ -2,9 +2,9 @@
 
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import load_device
-from memorywall.simulate.daxpy import latency
+from memorywall.simulate import daxpy as latency
 from memorywall.simulate.roofline import levels
 
 A100 = load_device("a100-sxm-40gb")

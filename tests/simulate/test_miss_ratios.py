@@ -5,11 +5,11 @@ import pytest
 from memorywall.hardware.catalogue import vary
 from memorywall.hardware.fit import load_fit
 from memorywall.simulate.exact.cache import Cache, CacheSimulator, Counts
-from memorywall.simulate.exact.trace import product_trace
 from memorywall.simulate.kernels.tiling import Tiling
 from memorywall.simulate.machines.machine import Machine
-from memorywall.simulate.memory.miss_ratios import tiled_miss_ratio, with_miss_ratios
+from memorywall.simulate.memory.traffic import tiled_miss_ratio, with_miss_ratios
 from memorywall.workloads.ops.products import Matmul
+from tests.simulate.reference_trace import product_trace
 
 
 def layer_trace(tokens, width):

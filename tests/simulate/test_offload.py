@@ -5,11 +5,9 @@ import pytest
 
 from memorywall.hardware.system import Cpu, link_named, load_system
 from memorywall.records.offload_times import Route
-from memorywall.simulate.offload.cpu_blas import CpuBlas
-from memorywall.simulate.offload.model import measured_model, model_of, swept_sizes
-from memorywall.simulate.offload.residuals import Residuals
-from memorywall.simulate.offload.runtime import Runtime
-from memorywall.workloads.product import Product, shape_named
+from memorywall.simulate.offload.host import CpuBlas, Runtime
+from memorywall.simulate.offload.model import Residuals, measured_model, model_of, swept_sizes
+from memorywall.workloads.blas import Product, shape_named
 
 # Round numbers, for arithmetic by hand.
 RUNTIME = Runtime(10.0, 8.0, 1.0, 2.0, 5.0, 100.0, 50.0, 25.0, 10.0, 900.0)

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import load_device
 from memorywall.simulate.roofline import (
     levels,

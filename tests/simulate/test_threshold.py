@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from memorywall.errors import InputError
-from memorywall.simulate.offload.threshold import RULES, offload_threshold
+from memorywall._base.errors import InputError
+from memorywall.simulate.offload.model import RULES, offload_threshold
 
 
 @pytest.mark.parametrize(

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import vary
 from memorywall.hardware.fit import load_fit
 from memorywall.simulate.exact.cache import CacheSimulator, Counts
-from memorywall.simulate.exact.trace import product_trace
 from memorywall.simulate.kernels.tiling import NONE, REDUCE, SERIAL, STREAM, Tiling
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import product_uses
 from memorywall.simulate.memory.traffic import Passage
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.program import Program
+from tests.simulate.reference_trace import product_trace
 
 PLACES = load_architecture("hopper").places
 # The fast route has fitted terms for what silicon does and a lock-step trace on an LRU cache does not.

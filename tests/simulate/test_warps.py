@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from memorywall._base.errors import InputError
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
-from memorywall.errors import InputError
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.records.store import read_records
-from memorywall.simulate.daxpy.latency import daxpy_bandwidth_bound
-from memorywall.simulate.daxpy.warps import DramTiming, simulate_daxpy
+from memorywall.simulate.daxpy import DramTiming, daxpy_bandwidth_bound, simulate_daxpy
 
 A100 = load_device("a100-sxm-40gb")
 MEASUREMENTS = Path(__file__).parents[2] / "data" / "measurements"

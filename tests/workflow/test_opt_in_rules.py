@@ -18,7 +18,7 @@ def test_even_a_forced_build_neither_measures_nor_refits_nor_downloads(tmp_path)
     assert "notebooks/validation.ipynb" in commands
     for module in (
         "memorywall.calibrate.refit",
-        "memorywall.validate.public",
+        "memorywall.calibrate.validation.public",
         "pip download",
         "memorywall ",
     ):

@@ -194,7 +194,7 @@ def test_the_chapter_shows_its_number_and_links_its_sources(top):
 
 
 def test_nothing_reruns_for_changes_that_nothing_depends_on(top):
-    for module in ("cli/new.py", "measure/runner.py", "simulate/daxpy/warps.py"):
+    for module in ("cli/new.py", "measure/runner.py", "simulate/daxpy.py"):
         edit(top / "src/memorywall" / module, "import", "import ")
     edit(top / "data/measurements/l4/cpu_latency.csv", "0.5", "0.6")
     (top / "notebooks/alone.ipynb").touch()

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from memorywall.units import ELEMENT_BYTES
+from memorywall._base.units import ELEMENT_BYTES
 from memorywall.workloads.shapes import BLAS_FAMILIES, TRANSFORMER_FAMILIES, random_kernels, square_sweep
 
 each_set = pytest.mark.parametrize(

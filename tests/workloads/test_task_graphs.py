@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.workloads import task_graph, tiled
 from memorywall.workloads.training_step import training_step
 

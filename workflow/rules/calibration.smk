@@ -74,4 +74,4 @@ rule score_public:
     message:
         "Rewriting the scores on NVIDIA's public tables"
     shell:
-        "{params.python:q} -m memorywall.validate.public {input:q} 2>&1 | tee {log:q}"
+        "{params.python:q} -m memorywall.calibrate.validation.public {input:q} 2>&1 | tee {log:q}"

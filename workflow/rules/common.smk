@@ -11,13 +11,13 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from memorywall.collecting import collect_seldom
+from memorywall._base.parallel import collect_seldom
 from memorywall.compendium import layout
 from memorywall.compendium.book import BOOK, book_files
 from memorywall.compendium.config import plan_build
 from memorywall.compendium.dependencies import PACKAGE, only_study_read, page_cells, source_files
 from memorywall.compendium.fingerprint import code_fingerprint, fingerprint
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 
 
 def refuse(message):
@@ -70,7 +70,7 @@ def compile_model():
     jobs = [job for study in PLAN.studies.values() for job in study.values()]
     if any(PACKAGE / "simulate/model.py" in job.code for job in jobs):
         import memorywall.simulate.model
-        from memorywall.compiling.routines import compile_routines
+        from memorywall._base.compiling.routines import compile_routines
 
         compile_routines()
 

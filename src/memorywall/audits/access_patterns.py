@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from memorywall.answers.results import Results
 from memorywall.compendium.study import Study, given, measured, simulated
-from memorywall.lab.results import Results
 
 _COUNTERS = {
     "l2_sectors": ("1", "Sectors asked of L2"),

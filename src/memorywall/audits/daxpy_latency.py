@@ -5,8 +5,8 @@ import pandas as pd
 from memorywall.calibrate.microbenchmarks import Microbenchmarks, read_microbenchmarks
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.catalogue import load_device
-from memorywall.simulate.daxpy import latency
-from memorywall.simulate.daxpy.warps import simulate_daxpy
+from memorywall.simulate import daxpy as latency
+from memorywall.simulate.daxpy import simulate_daxpy
 from memorywall.simulate.roofline import levels
 
 

@@ -1,4 +1,4 @@
-"""The recorded runs, frontiers for every workload and link, and the paper's own configuration."""
+"""The migration study: task graphs with measured times, their frontiers, and the recorded runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,21 +6,116 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memorywall._base.parallel import in_parallel
+from memorywall.answers.planning import FRONTIER, event_table
+from memorywall.answers.results import Meaning
+from memorywall.answers.training_steps import against_plain, step_frontiers
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.system import load_gpu
-from memorywall.lab.planning import FRONTIER
-from memorywall.lab.results import Meaning
-from memorywall.parallel import in_parallel
-from memorywall.plan.frontier import frontier
-from memorywall.plan.planner import make_plan
-from memorywall.plan.timeline import timeline
+from memorywall.plan.planner import frontier, make_plan
 from memorywall.records.graph_file import Link
+from memorywall.records.kinds import KINDS
 from memorywall.records.programs import load_program
 from memorywall.records.store import read_each_record
-from memorywall.reports.training_steps import against_plain, step_frontiers
-from memorywall.studies import frugal_tradeoffs as migration
-from memorywall.workloads.task_graph import TaskGraph
+from memorywall.workloads import tiled
+from memorywall.workloads.task_graph import TaskGraph, family
+from memorywall.workloads.training_step import training_step
+
+SUBJECT = ["workload", "size", "parts"]
+_CASE = [*SUBJECT, "capped", "cap", "mode"]
+_FP64_BYTES = 8
+_KERNELS = {
+    "cholesky": ("potrf", "trsm", "syrk", "gemm"),
+    "lu": ("getrf", "trsm_row", "trsm_column", "gemm_nn"),
+    "gemm": ("gemm_nn",),
+}
+
+
+def largest_subjects(records: pd.DataFrame) -> pd.DataFrame:
+    """Where the short form and the full one were both recorded, only the full one's rows."""
+    return records[records["size"] == records.groupby("workload")["size"].transform("max")]
+
+
+def measured_links(records: pd.DataFrame) -> dict[str, Link]:
+    """By mode: alone, and shared with the other direction."""
+    links = {}
+    for mode, rows in records.groupby("mode"):
+        rate = rows.set_index("direction")["bytes_per_s"]
+        links[str(mode)] = Link(rate["to_device"], rate["to_host"], rows["latency_seconds"].max())
+    return links
+
+
+def profiled_graphs(tasks: pd.DataFrame) -> dict[tuple[str, int, int], TaskGraph]:
+    """The graphs that were run, each task with the mean time of its family."""
+    graphs = {}
+    for (workload, size, parts), rows in tasks.groupby(SUBJECT):
+        if workload == "cholesky":
+            graph = _tiled(workload, parts, size // parts, dict.fromkeys(_KERNELS[workload], 0.0))
+        else:
+            graph = training_step(lambda _: 0.0, batch=size, splits=parts)
+        seconds = rows.set_index("task")["seconds"].to_dict()
+        graphs[workload, size, parts] = graph.with_seconds(
+            {name: seconds[family(name)] for name in graph.tasks}
+        )
+    return graphs
+
+
+def tiled_graphs(kernels: pd.DataFrame, workload: str, shapes: Mapping[int, int]) -> dict[int, TaskGraph]:
+    """`shapes` maps a tile's side to the tiles a side. A side with a kernel untimed is left out."""
+    graphs = {}
+    for side, tiles in shapes.items():
+        seconds = kernels[kernels["size"] == side].set_index("op")["seconds"].to_dict()
+        if seconds.keys() >= set(_KERNELS[workload]):
+            graphs[side] = _tiled(workload, tiles, side, seconds)
+    return graphs
+
+
+def _tiled(workload: str, tiles: int, side: int, seconds: Mapping[str, float]) -> TaskGraph:
+    size = _FP64_BYTES * side**2
+    if workload == "cholesky":
+        return tiled.cholesky(tiles, size, **{op: seconds[op] for op in _KERNELS[workload]})
+    if workload == "lu":
+        trsm = (seconds["trsm_row"] + seconds["trsm_column"]) / 2
+        return tiled.lu(tiles, size, getrf=seconds["getrf"], trsm=trsm, gemm=seconds["gemm_nn"])
+    return tiled.matrix_product(tiles, size, gemm=seconds["gemm_nn"])
+
+
+def newest_and_earlier_runs(records: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Summaries of each subject's newest record, and of its earlier ones, which `record` counts from 0.
+
+    Hosts differ, so a run is only ever compared with a resident run of its own record.
+    """
+    records = records or [pd.DataFrame(columns=KINDS["migration_runs"].columns)]
+    runs = pd.concat([summarise_runs(it).assign(record=n) for n, it in enumerate(records)], ignore_index=True)
+    runs = largest_subjects(runs)
+    newest = runs["record"] == runs.groupby(SUBJECT)["record"].transform("max")
+    return runs[newest].drop(columns="record").reset_index(drop=True), runs[~newest].reset_index(drop=True)
+
+
+def summarise_runs(runs: pd.DataFrame) -> pd.DataFrame:
+    """One row for each plan, with the mean time of its repeats and their worst memory and check.
+
+    Overheads are against the fastest resident run of the same tasks, so that a slow one flatters no plan.
+    """
+    worst = ("peak_bytes", "context_bytes", "differing_arrays", "residual")
+    how: dict[str, Any] = {
+        column: (column, "max" if column in worst else "mean")
+        for column in runs.columns.difference([*_CASE, "repeat", "suite"], sort=False)
+    }
+    spread = {"repeats": ("seconds", "size"), "fastest": ("seconds", "min"), "slowest": ("seconds", "max")}
+    plans = runs.groupby(_CASE, sort=False).agg(**how, **spread).reset_index()
+    resident = plans[plans["capped"] == "nothing"].set_index(SUBJECT)
+    base = resident.reindex(pd.MultiIndex.from_frame(plans[SUBJECT])).reset_index()
+    return plans.assign(
+        saving=1 - plans["peak_bytes"] / base["peak_bytes"],
+        saving_with_context=1
+        - (plans["peak_bytes"] + plans["context_bytes"]) / (base["peak_bytes"] + base["context_bytes"]),
+        overhead=plans["seconds"] / base["fastest"] - 1,
+        predicted_overhead=plans["predicted_seconds"] / base["predicted_seconds"] - 1,
+        error=plans["predicted_seconds"] / plans["seconds"] - 1,
+    )
+
 
 _PAPER = [("cholesky", 0.493, 0.039), ("training", 0.648, 0.160)]
 _STEP = "data/measurements/h100-sxm/training/llama-1b.json.gz"
@@ -65,7 +160,7 @@ def _add_rows(
 def _runs(study: Study) -> pd.DataFrame:
     """Overheads are against the fastest resident run of the same record. `runs` holds only the newest."""
     folder = study.folder("migration_runs", "migration_link")
-    runs, earlier = migration.newest_and_earlier_runs(read_each_record(folder, "migration_runs"))
+    runs, earlier = newest_and_earlier_runs(read_each_record(folder, "migration_runs"))
     study.add_table(
         "runs",
         runs,
@@ -95,7 +190,7 @@ def _runs(study: Study) -> pd.DataFrame:
     )
     study.add_table(
         "earlier_runs",
-        earlier[["record", *migration.SUBJECT, "capped", "cap", "mode", "saving", "overhead", "error"]],
+        earlier[["record", *SUBJECT, "capped", "cap", "mode", "saving", "overhead", "error"]],
         **_SUBJECT,
         record=given("1", "Place among the device's records, oldest first"),
         cap=given("1", "Cap on overhead, or on memory as a share of the baseline"),
@@ -138,7 +233,7 @@ def _links(study: Study, own_link: float | None) -> dict[str, Link]:
     rates = {"PCIe 4": load_gpu("a100-sxm-40gb")[1].bandwidth, "NVLink": 260e9, "GH200": 380e9}
     rates |= {"your link": own_link} if own_link else {}
     study.add("link_rate", pd.Series(rates).rename_axis("link"), given("B/s", "Rate each way"), shared=True)
-    own = migration.measured_links(copies).get("alone")
+    own = measured_links(copies).get("alone")
     return (
         {"measured link": own} | {name: Link(rate, rate, own.latency_s) for name, rate in rates.items()}
         if own
@@ -147,7 +242,7 @@ def _links(study: Study, own_link: float | None) -> dict[str, Link]:
 
 
 def _graphs(study: Study, tiles_a_side: Mapping[str, int]) -> Graphs:
-    tasks = migration.largest_subjects(study.read("migration_tasks"))
+    tasks = largest_subjects(study.read("migration_tasks"))
     study.add_table(
         "tasks",
         tasks.drop(columns="suite"),
@@ -156,9 +251,9 @@ def _graphs(study: Study, tiles_a_side: Mapping[str, int]) -> Graphs:
         seconds=measured("s", "Their mean time, in a resident run"),
     )
     kernels = study.read("tile_kernels")
-    graphs = migration.profiled_graphs(tasks)
+    graphs = profiled_graphs(tasks)
     for workload, tiles in tiles_a_side.items():
-        for side, graph in migration.tiled_graphs(kernels, workload, {2048: tiles}).items():
+        for side, graph in tiled_graphs(kernels, workload, {2048: tiles}).items():
             graphs[workload, side * tiles, tiles] = graph
     return graphs
 
@@ -168,16 +263,14 @@ def _frontiers(study: Study, graphs: Graphs, links: Mapping[str, Link]) -> None:
     cases = {(*key, name): (graph, link) for key, graph in graphs.items() for name, link in links.items()}
     found = in_parallel(lambda key: frontier(*cases[key]), cases)
     curves: dict[Any, pd.DataFrame] = dict(zip(cases, found, strict=True))
-    _add_rows(study, "frontiers", curves, [*migration.SUBJECT, "link"], **_SUBJECT, **FRONTIER)
+    _add_rows(study, "frontiers", curves, [*SUBJECT, "link"], **_SUBJECT, **FRONTIER)
     own, kernels = links.get("measured link"), study.read("tile_kernels")
     choleskys = {key: graph for key, graph in graphs.items() if key[0] == "cholesky"}
     curves = {key: frontier(graph, own, reorder=False) for key, graph in choleskys.items() if own}
-    _add_rows(study, "program_order", curves, migration.SUBJECT, **_SUBJECT, **FRONTIER)
+    _add_rows(study, "program_order", curves, SUBJECT, **_SUBJECT, **FRONTIER)
 
     n = 24_576
-    by_tile = migration.tiled_graphs(
-        kernels, "cholesky", {side: n // side for side in (1024, 2048, 4096, 8192)}
-    )
+    by_tile = tiled_graphs(kernels, "cholesky", {side: n // side for side in (1024, 2048, 4096, 8192)})
     curves = {(n, side): frontier(graph, own) for side, graph in by_tile.items() if own}
     _add_rows(
         study,
@@ -195,7 +288,7 @@ def _paper_configuration(study: Study, links: Mapping[str, Link]) -> None:
     kernels = study.read("tile_kernels")
     side, runtime_bytes = 25_600, 2**30
     tile_bytes, cases = 8 * side**2, {}
-    for graph in migration.tiled_graphs(kernels, "cholesky", {side: 4}).values():
+    for graph in tiled_graphs(kernels, "cholesky", {side: 4}).values():
         for name in links.keys() & {"NVLink", "measured link"}:
             for method in ("frugal", "scalable"):
                 outcome = make_plan(graph, links[name], max_overhead=_PAPER[0][2], method=method)
@@ -233,7 +326,8 @@ def _timeline(study: Study, graphs: Graphs, own: Link | None) -> None:
         assert own
         plan = make_plan(graph, own, max_overhead=_PAPER[1][2]).plan
         events = {
-            (kind,): rows for kind, rows in timeline(graph, plan).reset_index(names="event").groupby("kind")
+            (kind,): rows
+            for kind, rows in event_table(graph, plan).reset_index(names="event").groupby("kind")
         }
     _add_rows(
         study,
@@ -259,9 +353,7 @@ def _what_it_buys(study: Study, runs: pd.DataFrame, host_bytes: float) -> None:
     # A record with no plan of `TaskProgram.plan` offers the one made for the shared rates.
     mode = "forecast" if (runs["mode"] == "forecast").any() else "shared"
     chosen = runs.query(f"capped == 'nothing' or (capped == 'time' and cap == 0.04 and mode == '{mode}')")
-    needs = chosen[[*migration.SUBJECT, "capped"]].assign(
-        needed_bytes=chosen["peak_bytes"] + chosen["context_bytes"]
-    )
+    needs = chosen[[*SUBJECT, "capped"]].assign(needed_bytes=chosen["peak_bytes"] + chosen["context_bytes"])
     study.add_table(
         "needs",
         needs.assign(

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
+from memorywall.calibrate.validation.holdout import held_out_kernels
+from memorywall.calibrate.validation.score import least_bytes
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
@@ -16,8 +18,6 @@ from memorywall.simulate.roofline import (
     levels,
     roofline,
 )
-from memorywall.validate.baselines import least_bytes
-from memorywall.validate.holdout import held_out_kernels
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.precision import ELEMENT_BYTES
 

@@ -6,21 +6,21 @@ from typing import Any
 
 import pandas as pd
 
+from memorywall.answers.generation import describe_generation
+from memorywall.answers.results import Meaning
+from memorywall.calibrate.validation.holdout import held_out_steps
+from memorywall.calibrate.validation.score import counter_errors, time_errors, with_predictions
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.catalogue import load_device, vary
 from memorywall.hardware.device import Device
 from memorywall.hardware.virtual import gpgpusim_cards
-from memorywall.lab.results import Meaning
 from memorywall.records.foreign.model_config import load_model
 from memorywall.records.recorded_work import steps_of
-from memorywall.reports.generation import describe_generation
 from memorywall.simulate.breakdown import per_tensor
 from memorywall.simulate.machines.borrowing import machine_for
-from memorywall.simulate.memory.miss_ratios import with_miss_ratios
+from memorywall.simulate.memory.traffic import with_miss_ratios
 from memorywall.simulate.prediction import predict
-from memorywall.validate.holdout import held_out_steps
-from memorywall.validate.score import counter_errors, time_errors, with_predictions
 from memorywall.workloads.models.step import PHASES, Step, footprint, parameter_count
 from memorywall.workloads.models.transformer import GPT2
 

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from memorywall.calibrate.validation.score import with_predictions
 from memorywall.compendium.study import Study, given, measured, simulated
 from memorywall.hardware.all_reduce import all_reduce_fits
 from memorywall.records.kinds import STEP_COLUMNS
 from memorywall.simulate.machines.borrowing import machine_for
-from memorywall.validate.score import with_predictions
 
 
 def audit(study: Study) -> None:

@@ -7,13 +7,13 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from memorywall.calibrate import offload_thresholds as scoring
 from memorywall.calibrate.offload import fit_offload
 from memorywall.compendium.study import Study, given, measured, simulated
 from memorywall.hardware.system import link_named, load_system, system_names
 from memorywall.records.offload_times import OffloadTimes, Route, offload_times
 from memorywall.simulate.offload.model import MEASURED_SYSTEM, measured_model, model_of
-from memorywall.studies import offload_threshold as scoring
-from memorywall.workloads.product import ITERATIONS, Product, shape_named
+from memorywall.workloads.blas import ITERATIONS, Product, shape_named
 
 CALLS = given("1", "Calls on the same operands")
 SQUARES = [shape_named(op, "square") for op in ("gemm", "gemv")]

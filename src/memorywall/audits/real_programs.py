@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from memorywall.answers.programs import ProgramReport
+from memorywall.answers.results import Meaning
+from memorywall.audits.kernel_profile import printable
+from memorywall.calibrate.validation.score import scored_programs
 from memorywall.compendium.layout import find_root
 from memorywall.compendium.study import Study, given, measured, simulated
-from memorywall.lab.programs import ProgramReport
-from memorywall.lab.results import Meaning
 from memorywall.simulate.machines.borrowing import machine_for
-from memorywall.studies.kernel_profile import printable
-from memorywall.validate.programs import scored_programs
 
 _MOST_ROWS = 50
 _EXPRESSION_SCORES = ("seconds", "twofold_share", "worst_factor")

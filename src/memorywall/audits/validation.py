@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from memorywall.calibrate.validation.comparison import verdict
 from memorywall.compendium.study import Study, given, simulated
-from memorywall.validate.comparison import verdict
 
 GOAL = {"target": given("1", "Error that the model should reach"), "aim": given("1", "Error aimed at")}
 _TRAFFIC = {

@@ -8,7 +8,7 @@ import pandas as pd
 
 from memorywall.hardware.device import Device
 from memorywall.records.store import read_records
-from memorywall.simulate.daxpy.warps import DramTiming
+from memorywall.simulate.daxpy import DramTiming
 
 _PERCENTILES = (10, 50, 90, 99)
 

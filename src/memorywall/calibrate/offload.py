@@ -14,7 +14,7 @@ from memorywall.hardware.fit import write_constants
 from memorywall.hardware.system import Cpu, load_system
 from memorywall.records.offload_times import OffloadTimes, Route, Times, offload_times
 from memorywall.records.store import read_records
-from memorywall.simulate.offload.cpu_blas import CpuBlas
+from memorywall.simulate.offload.host import CpuBlas, Runtime
 from memorywall.simulate.offload.model import (
     FIT_FILE,
     MEASURED_SYSTEM,
@@ -22,12 +22,11 @@ from memorywall.simulate.offload.model import (
     GpuSide,
     OffloadModel,
     Products,
+    Residuals,
     as_stored,
     kernel_seconds,
 )
-from memorywall.simulate.offload.residuals import Residuals
-from memorywall.simulate.offload.runtime import Runtime
-from memorywall.workloads.product import ITERATIONS, Product
+from memorywall.workloads.blas import ITERATIONS, Product
 
 _CPU_START = CpuBlas(1e-7, 5e10, 5e10, 1e-5, 5e11, 1e3, 1e7, 5e11, 1.5e11)
 _RUNTIME_START = Runtime(1e-5, 1e-5, 1e-6, 3e-6, 5e-6, 3e10, 1e10, 1e10, 1e10, 4e6)

@@ -1,32 +1,74 @@
-"""Fits the architectures that we cannot measure to NVIDIA's public tables. `snakemake fit_public` runs this.
+"""Fits the architectures that we cannot measure, and the all-reduce, to NVIDIA's public timings.
+
+`snakemake fit_public` runs this module.
 
 A table has times, and no kernel's name. So the choice of tiling and the fit of its cost take turns.
 """
 
 import math
 import sys
-from dataclasses import replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
+from scipy.optimize import least_squares, minimize_scalar
 
-from memorywall.calibrate.all_reduce_fit import fit_all_reduce
 from memorywall.calibrate.fit.least_squares import ConstantSearch
+from memorywall.calibrate.validation.holdout import fold_of, held_out_kernels
+from memorywall.calibrate.validation.public import sampled, scored_sample
+from memorywall.calibrate.validation.score import mean_error
+from memorywall.hardware.all_reduce import ALL_REDUCE, AllReduceConstants, all_reduce_constants, route_of
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import ChipTiming, FamilyTiming, FitBounds, bounds_of
 from memorywall.hardware.device import Device
-from memorywall.hardware.fit import FITS, Fit, load_fit, save_fit
-from memorywall.records.foreign.public_tables import read_public
+from memorywall.hardware.fit import FITS, Fit, load_fit, save_fit, write_constants
+from memorywall.records.foreign.public_tables import TABLES, read_all_reduce, read_public
 from memorywall.records.recorded_work import kernels_of
 from memorywall.simulate.kernels.run import kernel_run, lone_flow
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
+from memorywall.simulate.kernels.transfers import all_reduce_seconds
 from memorywall.simulate.machines.machine import Machine
-from memorywall.validate.holdout import held_out_kernels
-from memorywall.validate.public import sampled, scored_sample
-from memorywall.validate.score import mean_error
+
+_FITTED = ("h100-sxm", "a100-sxm-80gb", "b200", "l40s")
+_LEAST = AllReduceConstants(1e-6, 0, 0.05, -0.5, 0, 1e-6)
+_MOST = AllReduceConstants(1e-4, 2e-5, 1, 1.5, 10, 1e-3)
+
+
+def _predicted(rows: pd.DataFrame, card: str, constants: AllReduceConstants) -> pd.Series:
+    return all_reduce_seconds(
+        rows["bytes"], rows["gpus"], route_of(load_device(card))[1].bandwidth, constants
+    )
+
+
+def _fitted(rows: pd.DataFrame, card: str) -> AllReduceConstants:
+    def errors(values: np.ndarray) -> pd.Series:
+        return np.log(_predicted(rows, card, AllReduceConstants(*values)) / rows["seconds"])
+
+    bounds = np.array([astuple(_LEAST), astuple(_MOST)])
+    start = astuple(AllReduceConstants())
+    found = least_squares(errors, start, bounds=bounds, x_scale=bounds[1], loss="soft_l1", f_scale=0.05)
+    return AllReduceConstants(*map(float, found.x))
+
+
+def fit_all_reduce(wheel: Path, path: Path = ALL_REDUCE) -> Path:
+    """Of a card that is not fitted, all the rows are scored."""
+    stored: dict[str, Any] = {"peer_link": {}, "host_link": {}}
+    scores: dict[str, Any] = {}
+    for card in sorted(TABLES, key=lambda name: name not in _FITTED):
+        rows, device = read_all_reduce(wheel, card), load_device(card)
+        if card in _FITTED:
+            unseen = np.array([fold_of(case) == 0 for case in zip(rows["bytes"], rows["gpus"], strict=True)])
+            stored[route_of(device)[0]][device.architecture] = asdict(_fitted(rows[~unseen], card))
+            rows = rows[unseen]
+        error = mean_error(_predicted(rows, card, all_reduce_constants(device, stored)), rows["seconds"])
+        scores[card] = {"fitted": card in _FITTED, "rows": len(rows), "error": error}
+    credit = f"Fitted to timings that NVIDIA Corporation measured and published in {wheel.name} (Apache-2.0)"
+    path.parent.mkdir(exist_ok=True)
+    return write_constants(path, {"credit": credit, "constants": stored, "scores": scores})
+
 
 # The RTX PRO 6000 is left out: it is the test of a card that is known only by its data sheet.
 CARDS = ("a100-sxm-80gb", "l40s", "b200")

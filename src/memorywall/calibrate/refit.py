@@ -6,21 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from memorywall._base.errors import InputError
 from memorywall.calibrate.fit.choices import fit_choices
 from memorywall.calibrate.fit.later_families import fit_later_families, timed_calls
+from memorywall.calibrate.fit.long_runs import fit_sustained, fit_switch
 from memorywall.calibrate.fit.physics import fit_timing, fit_to_own_choices, fit_traffic
 from memorywall.calibrate.fit.samples import RecordedCard, training_samples
-from memorywall.calibrate.fit.sustained import fit_sustained
-from memorywall.calibrate.fit.switching import fit_switch
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
-from memorywall.errors import InputError
+from memorywall.calibrate.validation.score import held_out_time_errors, pytorch_errors
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import MeasuredRates
 from memorywall.hardware.device import Device, Measured
 from memorywall.hardware.fit import FITS, Fit, save_fit
 from memorywall.records.store import read_records
-from memorywall.validate.score import held_out_time_errors, pytorch_errors
 
 
 def measured_rates(folder: Path, device: Device) -> MeasuredRates:

@@ -8,6 +8,8 @@ from typing import Any
 
 import typer
 
+from memorywall._base.errors import InputError, InputNote
+from memorywall._base.parallel import collect_seldom
 from memorywall.cli.calibrate import calibrate
 from memorywall.cli.compare import compare
 from memorywall.cli.devices import devices
@@ -19,8 +21,6 @@ from memorywall.cli.new import new
 from memorywall.cli.offload import offload
 from memorywall.cli.plan import plan
 from memorywall.cli.predict import predict
-from memorywall.collecting import collect_seldom
-from memorywall.errors import InputError, InputNote
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(devices)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from memorywall._base.errors import InputError
+from memorywall.answers.text import columns, facts, tell
 from memorywall.cli.options import ForceOption, JsonOption
-from memorywall.cli.text import columns, facts, tell
-from memorywall.errors import InputError
 
 if TYPE_CHECKING:
     from memorywall.calibrate.own_card.calibration import CalibratedCard
@@ -44,6 +44,7 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Fit the model to your card, write a device file, and print its error on held-out kernels."""
+    from memorywall._base.text_file import read_text
     from memorywall.calibrate.own_card.calibration import calibrate_card
     from memorywall.hardware.catalogue import device_files
     from memorywall.hardware.device_file import device_yaml, with_calibration
@@ -55,7 +56,6 @@ def calibrate(
         with_checksum,
         write_whole,
     )
-    from memorywall.text_file import read_text
 
     name = _name_for(output)
     # A file that is calibrated again loses nothing, since only its calibration is replaced.

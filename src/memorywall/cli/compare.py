@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memorywall.cli import llm_text, program_text, text
+from memorywall._base.errors import InputError
+from memorywall.answers import text
+from memorywall.cli import llm_text, program_text
 from memorywall.cli.model_options import (
     BatchOption,
     ContextOption,
@@ -25,7 +27,6 @@ from memorywall.cli.options import (
     PricesOption,
     allows_tf32,
 )
-from memorywall.errors import InputError
 from memorywall.workloads.kernel import Kernel
 
 if TYPE_CHECKING:
@@ -64,8 +65,8 @@ def compare(
     gpus: GpusOption = None,
 ) -> None:
     """Rank devices for a language model, a PyTorch program, or a table with each row run `calls` times."""
+    from memorywall.answers.generation import rank_for_model
     from memorywall.records.tables.prices import read_prices
-    from memorywall.reports.generation import rank_for_model
     from memorywall.simulate.machines.borrowing import machine_for
 
     machines = [machine_for(device) for device in _listed(devices)]
@@ -114,8 +115,8 @@ def _for_program(
     load: LoadMode | None,
     as_json: bool,
 ) -> str:
+    from memorywall.answers.comparison import compare_devices
     from memorywall.records.foreign.trace.program import TracedProgram
-    from memorywall.reports.comparison import compare_devices
 
     standings = compare_devices([(program, 1)], machines, hourly or {}, cache.value, load and load.value)
     steps = len(program.steps) if isinstance(program, TracedProgram) else 0
@@ -144,8 +145,8 @@ def _for_table(
     load: LoadMode | None,
     as_json: bool,
 ) -> str:
+    from memorywall.answers.comparison import compare_devices
     from memorywall.records.tables.work import WorkTable, calls_in
-    from memorywall.reports.comparison import compare_devices
 
     works = WorkTable(table)
     calls = loop_bytes = 0

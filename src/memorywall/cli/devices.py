@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memorywall.units import Dimension, format_quantity
+from memorywall._base.units import Dimension, format_quantity
 
 if TYPE_CHECKING:
     from memorywall.hardware.device import Device

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memorywall.cli import text
+from memorywall._base.errors import InputError, suggest
+from memorywall.answers import text
+from memorywall.answers.bounds import BOUNDS
 from memorywall.cli.options import (
     CacheMode,
     CacheOption,
@@ -20,8 +22,6 @@ from memorywall.cli.options import (
     allows_tf32,
     blame_options,
 )
-from memorywall.errors import InputError, suggest
-from memorywall.reports.bounds import BOUNDS
 from memorywall.workloads.kernel import FieldError, Kernel
 from memorywall.workloads.ops import OPS
 
@@ -94,9 +94,9 @@ def explain(
             **_named_sizes(op, sizes or []),
         )
 
+    from memorywall.answers.explanation import explain_kernel
     from memorywall.hardware.capacity import capacity_of
     from memorywall.hardware.catalogue import load_device
-    from memorywall.reports.explanation import explain_kernel
     from memorywall.simulate.machines.borrowing import machine_for
 
     card = load_device(device)
@@ -115,11 +115,11 @@ def explain(
 def _explain_program(
     path: Path, device: str, tf32: bool, cache: CacheMode, load: LoadMode | None, as_json: bool
 ) -> None:
+    from memorywall.answers.program import explain_program
     from memorywall.cli.program_text import report
     from memorywall.hardware.capacity import capacity_of
     from memorywall.hardware.catalogue import load_device
     from memorywall.records.programs import load_program
-    from memorywall.reports.program import explain_program
     from memorywall.simulate.machines.borrowing import machine_for
 
     machine = machine_for(load_device(device))

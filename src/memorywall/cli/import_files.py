@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from memorywall._base.errors import InputError
+from memorywall.answers.text import columns, tell
 from memorywall.cli.options import JsonOption
-from memorywall.cli.text import columns, tell
-from memorywall.errors import InputError
 
 if TYPE_CHECKING:
     from memorywall.records.foreign.gpu_blob import Sweep
@@ -42,8 +42,8 @@ def import_files(files: FilesArgument, as_json: JsonOption = False) -> None:
 
 def _kind(path: Path) -> str:
     """By content. A program's output can bury an export's header, so that is what any other text may be."""
+    from memorywall._base.text_file import read_text
     from memorywall.records.foreign.ncu.launches import MAX_BYTES
-    from memorywall.text_file import read_text
 
     if not path.is_file():
         raise InputError(f"{path} {'is not a plain file' if path.exists() else 'does not exist'}. {_KINDS}")
@@ -122,7 +122,7 @@ def _print_thresholds(files: list[Path], as_json: bool) -> None:
 
 def _thresholds(sweep: "Sweep") -> list[dict[str, Any]]:
     from memorywall.records.foreign.gpu_blob import CPU, TRANSFERS
-    from memorywall.simulate.offload.threshold import RULES, offload_threshold
+    from memorywall.simulate.offload.model import RULES, offload_threshold
 
     problem, cpu, results = sweep.problem, sweep.rates[CPU], []
     files = [str(path) for path in sweep.files]
@@ -155,7 +155,7 @@ def _thresholds(sweep: "Sweep") -> list[dict[str, Any]]:
 
 def _describe(results: list[dict[str, Any]]) -> str:
     """One sweep's results: a row for each transfer, and a column for each rule."""
-    from memorywall.simulate.offload.threshold import RULES
+    from memorywall.simulate.offload.model import RULES
 
     rows = [["transfer", *(f"{rule} threshold" for rule in RULES), "the GPU wins"]]
     for transfer, group in groupby(results, key=itemgetter("transfer")):

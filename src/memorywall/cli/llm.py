@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from memorywall.cli import llm_text, text
+from memorywall._base.errors import InputError
+from memorywall.answers import text
+from memorywall.cli import llm_text
 from memorywall.cli.model_options import (
     BatchOption,
     ContextOption,
@@ -19,7 +21,6 @@ from memorywall.cli.model_options import (
     prompt_of,
 )
 from memorywall.cli.options import DeviceOption, JsonOption, LoadOption, PricesOption
-from memorywall.errors import InputError
 
 
 class Grouping(StrEnum):
@@ -58,9 +59,9 @@ def llm(
     load: LoadOption = None,
 ) -> None:
     """Say whether a model fits, its time to the first token, its tokens per second, and what bounds each."""
+    from memorywall.answers.generation import describe_generation, speeds_by_batch
+    from memorywall.answers.remedies import remedies
     from memorywall.hardware.catalogue import load_device
-    from memorywall.reports.generation import describe_generation, speeds_by_batch
-    from memorywall.reports.remedies import remedies
     from memorywall.simulate.machines.borrowing import machine_for
 
     prompt = prompt_of(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
 from memorywall.measure.suites import SUITES, jobs_of, uses_gpu
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ def measure(
     from memorywall.measure.harness import provenance
     from memorywall.measure.harness.job import SuiteOptions
     from memorywall.measure.runner import run_jobs
-    from memorywall.records.tables.kernels import KERNEL_HEADINGS, SINGLE_CALL_ALIASES, kernel_in
     from memorywall.records.tables.table import read_table
+    from memorywall.records.tables.work import KERNEL_HEADINGS, SINGLE_CALL_ALIASES, kernel_in
 
     for suite in suites:
         if suite not in (known := ("all", *SUITES)):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 
 _FOLDERS = ("book", "notebooks", "workflow", "data/measurements")
 _IGNORED = ".snakemake/\n.ipynb_checkpoints/\n__pycache__/\n/data/results/\n/book/_build/\n"

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from memorywall._base.errors import InputError
+from memorywall.answers.text import counted, facts, figure, quantity, size
 from memorywall.cli.options import JsonOption, blame_options
-from memorywall.cli.text import counted, facts, figure, quantity, size
-from memorywall.errors import InputError
 
 
 class BlasOp(StrEnum):
@@ -69,9 +69,9 @@ def offload(
     as_json: JsonOption = False,
 ) -> None:
     """Say from what size a GPU, transfers included, beats the CPU, or whether it does for your product."""
+    from memorywall.answers.offload import Question, Sources, export_sweep, threshold, verdict
     from memorywall.records.offload_times import Route
-    from memorywall.reports.offload import Question, Sources, export_sweep, threshold, verdict
-    from memorywall.workloads.product import blas_precision, product_of, shape_named
+    from memorywall.workloads.blas import blas_precision, product_of, shape_named
 
     if sizes and (shape or export):
         raise InputError("--shape and --export are for a sweep. Give them without sizes.")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.workloads.kernel import FieldError
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from memorywall._base.errors import InputError
+from memorywall._base.units import parse_quantity
+from memorywall.answers.text import facts, quantity, shown, size, tell
 from memorywall.cli.options import ForceOption, JsonOption
-from memorywall.cli.text import facts, quantity, shown, size, tell
-from memorywall.errors import InputError
-from memorywall.units import parse_quantity
 
 if TYPE_CHECKING:
     from memorywall.plan.planner import Outcome
@@ -80,11 +80,11 @@ def plan(
 def _plan_program(
     path: Path, name: str, output: Path | None, overhead: float | None, memory: int | None, as_json: bool
 ) -> None:
+    from memorywall.answers.step_plan import figures_of, plan_on
     from memorywall.hardware.capacity import capacity_of
     from memorywall.hardware.catalogue import load_device
     from memorywall.records.plan_file import write_plan
     from memorywall.records.programs import program_in
-    from memorywall.reports.step_plan import figures_of, plan_on
 
     device = load_device(name)
     if (program := program_in(path)) is None:

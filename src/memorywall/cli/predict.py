@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, NamedTuple
 
+from memorywall._base.errors import InputError
+from memorywall._base.parallel import in_parallel
+from memorywall.answers.text import tell, with_progress
 from memorywall.cli.options import CacheMode, CacheOption, DeviceOption, LoadOption, TableArgument
-from memorywall.cli.text import tell, with_progress
-from memorywall.errors import InputError
-from memorywall.parallel import in_parallel
 from memorywall.workloads.kernel import FieldError, Kernel
 
 if TYPE_CHECKING:

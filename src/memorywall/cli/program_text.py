@@ -3,8 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from memorywall.cli import text
-from memorywall.reports.bounds import BOUNDS
+from memorywall.answers import text
+from memorywall.answers.bounds import BOUNDS
 
 if TYPE_CHECKING:
     from memorywall.hardware.capacity import Capacity

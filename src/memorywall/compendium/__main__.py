@@ -1,4 +1,4 @@
-"""The workflow's jobs: `python -m memorywall.compendium JOB JSON OUTPUT INPUT... [--made-from FILE]`."""
+"""The workflow's jobs: `python -m memorywall.compendium JOB JSON OUTPUT INPUT... --made-from FILE`."""
 
 import argparse
 import json
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from memorywall.collecting import collect_seldom
+from memorywall._base.errors import InputError
+from memorywall._base.parallel import collect_seldom
 from memorywall.compendium.fingerprint import check_unchanged, lock_of
-from memorywall.errors import InputError
 
 
 def run_job(job: str, settings: dict, output: Path, inputs: list[Path]) -> None:
@@ -43,15 +43,13 @@ def main() -> None:
     parser.add_argument("settings", type=json.loads)
     parser.add_argument("output", type=Path)
     parser.add_argument("inputs", type=Path, nargs="+")
-    # Optional, since a folder made by `memorywall new` keeps the rules of the release that made it.
-    parser.add_argument("--made-from", help="the fingerprint of all that the output is made from")
+    parser.add_argument("--made-from", required=True, help="the fingerprint of what the output is made from")
     given = parser.parse_args()
     try:
         # A job can outlive a killed Snakemake. It must not finish after the job that replaces it.
         with FileLock(lock_of(given.output)):
             run_job(given.job, given.settings, given.output, given.inputs)
-            if given.made_from:
-                check_unchanged(given.made_from)
+            check_unchanged(given.made_from)
     except InputError as error:
         sys.exit(f"Error: {error}")
 

@@ -15,8 +15,8 @@ from typing import Any
 import nbformat
 import yaml
 
+from memorywall._base.errors import InputError
 from memorywall.compendium.layout import whole_or_absent
-from memorywall.errors import InputError
 
 BOOK = Path("book")
 
@@ -64,7 +64,7 @@ def render_chapter(results: Path, study: str, pages: dict[str, str], notebook: s
 
 
 def _build(source: Path, html: Path) -> None:
-    main = "from memorywall.collecting import collect_seldom; collect_seldom(); "
+    main = "from memorywall._base.parallel import collect_seldom; collect_seldom(); "
     main += "from jupyter_book.cli.main import main; main()"
     command = [sys.executable, "-c", main, "build", str(source), "--warningiserror", "--keep-going", "-q"]
     plain = os.environ | {"NO_COLOR": "1"}

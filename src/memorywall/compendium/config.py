@@ -7,10 +7,10 @@ from typing import Any
 import jsonschema
 import yaml
 
+from memorywall._base.errors import InputError, suggest
 from memorywall.compendium.dependencies import kinds_read, own_code, record_files, source_files
 from memorywall.compendium.layout import MEASUREMENTS
 from memorywall.compendium.parameters import code_cells, parameter_names, resolve_parameters
-from memorywall.errors import InputError, suggest
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.device import Device
 

@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from memorywall import __version__
+from memorywall._base.errors import InputError, suggest
 from memorywall.compendium.layout import DATASET, whole_or_absent
-from memorywall.errors import InputError, suggest
 
 FORMAT = 1
 ROW = "row"

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 
 from memorywall import HOMES
-from memorywall.moved import MOVED
 from memorywall.records.kinds import KINDS
 from memorywall.records.store import read_provenance
 
@@ -18,7 +17,6 @@ PACKAGE = Path(__file__).parents[1]
 _OWN_FOLDERS = (Path(), Path("notebooks"))
 _NO_CODE = {"template", "__pycache__"}
 _NOT_EXPORTED = {"cli", "measure", "audits", "__main__.py"}
-_MOVED = {PACKAGE / old.replace(".", "/"): PACKAGE / new.replace(".", "/") for old, new in MOVED.items()}
 # Such as `inputs/*` or `*.csv`. A lone star is more often a sign than a pattern.
 _PATTERN = re.compile(r".*\w/.*\*.*|.*\*.*\.\w+")
 _MAGIC = re.compile(r"^( *(?:\w+ *= *)?)[%!](\S.*)", re.MULTILINE)
@@ -178,8 +176,6 @@ def _modules(path: Path) -> list[Path]:
     """A module's file, or all of a package's, since a package may export its names lazily."""
     if path.is_relative_to(PACKAGE.parent) and not path.is_relative_to(PACKAGE):
         return []  # another library in the same environment
-    if path in _MOVED:
-        return _modules(_MOVED[path])
     if (module := path.parent / f"{path.name}.py").is_file():
         return [module]
     if path == PACKAGE:

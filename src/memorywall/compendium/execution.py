@@ -10,6 +10,7 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from memorywall import __version__
+from memorywall._base.errors import InputError
 from memorywall.compendium import kernel_setup
 from memorywall.compendium.layout import (
     DATASET,
@@ -18,7 +19,6 @@ from memorywall.compendium.layout import (
     STUDY_VARIABLE,
     whole_or_absent,
 )
-from memorywall.errors import InputError
 
 
 def run_notebook(

@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 
 # Beside Snakemake's own notes: if those are deleted, every fingerprint is new and everything is rebuilt.
 _FOLDER = Path(".snakemake/fingerprints")

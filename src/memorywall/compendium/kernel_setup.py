@@ -5,8 +5,8 @@ import sys
 from contextlib import redirect_stderr
 from typing import Any
 
-from memorywall.collecting import collect_seldom
-from memorywall.compiling import say_compiling
+from memorywall._base.compiling import say_compiling
+from memorywall._base.parallel import collect_seldom
 
 
 def load_ipython_extension(shell: Any) -> None:

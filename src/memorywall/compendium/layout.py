@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 
 MEASUREMENTS = Path("data/measurements")
 RESULTS = Path("data/results")

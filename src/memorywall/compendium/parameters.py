@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
 
+from memorywall._base.errors import InputError, suggest
 from memorywall.compendium.dependencies import files_named
-from memorywall.errors import InputError, suggest
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.device import Device
 from memorywall.hardware.system import gpu_files, load_system, system_names

@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from memorywall._base.errors import InputError, suggest
+from memorywall.answers.results import Meaning, Results, given, measured, published, simulated, table_answer
 from memorywall.compendium import dataset
 from memorywall.compendium.dependencies import record_files
 from memorywall.compendium.layout import MEASUREMENTS, RESULTS, find_root
-from memorywall.errors import InputError, suggest
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.device import Device
-from memorywall.lab.results import Meaning, Results, given, measured, published, simulated, table_answer
 from memorywall.records.kinds import KINDS, TEXT_COLUMNS
 from memorywall.records.store import read_records
 

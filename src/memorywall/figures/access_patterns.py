@@ -6,11 +6,11 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from memorywall._base.units import SECTOR_BYTES, format_quantity
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import Axis, Chart
 from memorywall.figures.drawing import Drawing
 from memorywall.figures.style import series_colours
-from memorywall.units import SECTOR_BYTES, format_quantity
 
 _ELEMENT_BYTES = 4
 _MOVED = Axis("Bytes moved for each byte used", ticks=[1, 2, 4, 8, 16])

@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 from IPython.display import HTML
 
+from memorywall.answers.bounds import BOUNDS
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import devices_shown
 from memorywall.figures.style import device_colour
 from memorywall.hardware.catalogue import device_names
-from memorywall.reports.bounds import BOUNDS
 
 # Of the build's own. Each adds about 100 kB to the page.
 MOST_GPUS = 32
@@ -31,10 +31,9 @@ def show_explorer(results: xr.DataTree) -> HTML:
         colours[name] = device_colour(name, [colours[it] for it in drawn if it in colours])
     tables = {name: table[table["device"].isin(gpus)] for name, table in tables.items()}
     for name, key in {"gpus": ["gpu"], "models": ["gpu", "model", "weights", "batch", "context"]}.items():
-        if name in results.children:  # an earlier release's notebook writes neither
-            table = read_table(results, name).drop_duplicates(key)
-            table = table[table["gpu"].isin([*gpus, *device_names()])]
-            tables[name] = table.drop(columns="device").rename(columns={"gpu": "device"})
+        table = read_table(results, name).drop_duplicates(key)
+        table = table[table["gpu"].isin([*gpus, *device_names()])]
+        tables[name] = table.drop(columns="device").rename(columns={"gpu": "device"})
     content = {
         "devices": [
             {"name": it, "colour": colours[it], "basis": basis[it], "drawn": it in drawn} for it in gpus

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import Axis, Chart, devices_shown
 from memorywall.figures.style import GREY, INK, device_colour, series_colours
-from memorywall.simulate.memory.miss_ratios import tiled_miss_ratio
+from memorywall.simulate.memory.traffic import tiled_miss_ratio
 
 _RATIO = Axis("L2 miss ratio", "%", limits=(0.03, 1.2), ticks=[0.05, 0.1, 0.2, 0.5, 1])
 _L2_SIZE = Axis(

@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from memorywall._base.units import format_quantity
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.drawing import Drawing
 from memorywall.figures.style import GREY, INK, device_colour
-from memorywall.units import format_quantity
 
 # Across the drawing x runs from 0 to 1, and down it y counts levels.
 _LEFT, _RIGHT, _BOX_HEIGHT, _WIDEST_PIPE = 0.035, 0.96, 0.46, 0.46

@@ -8,7 +8,7 @@ import xarray as xr
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import Axis, Chart, devices_shown
 from memorywall.figures.style import device_colour, series_colours
-from memorywall.workloads.product import ITERATIONS, LARGEST_DIMENSION
+from memorywall.workloads.blas import ITERATIONS, LARGEST_DIMENSION
 
 _SIDE = Axis("Side d of the square problem", limits=(14, 5000), ticks=[4**power for power in range(2, 7)])
 _ROUTES = {

@@ -1,5 +1,6 @@
-"""What the code cells of a page use: the dataset, and the ways to put its numbers on the page."""
+"""What the code cells of a page use: the dataset, and the ways to show numbers, tables and source code."""
 
+import ast
 import math
 import os
 import re
@@ -10,15 +11,17 @@ from typing import Any
 
 import pandas as pd
 import xarray as xr
-from IPython.display import HTML, display
+from IPython.display import HTML, Markdown, display
 from pandas.api.types import is_numeric_dtype
 
+from memorywall._base.errors import InputError
+from memorywall._base.parallel import in_parallel
 from memorywall.compendium.dataset import gather_studies, load, open_dataset
-from memorywall.compendium.layout import DATASET, DATASET_VARIABLE, STUDY_VARIABLE, find_root
-from memorywall.errors import InputError
+from memorywall.compendium.dependencies import PACKAGE
+from memorywall.compendium.layout import DATASET, DATASET_VARIABLE, ROOT_VARIABLE, STUDY_VARIABLE, find_root
+from memorywall.compendium.parameters import code_cells
 from memorywall.figures.drawing import Drawing
 from memorywall.figures.sketch import Sketch
-from memorywall.parallel import in_parallel
 
 # The scale, format and heading of a column, as in (1e9, ",.0f", "Latency, ns").
 Column = tuple[float, str, str]
@@ -105,3 +108,25 @@ def _row(tag: str, cells: Mapping[str, str], columns: Mapping[str, Column | str]
 def _html(text: str) -> str:
     """A name from code may break between its words."""
     return re.sub(r"([_.])(?=[a-z])", r"\1<wbr/>", escape(text))
+
+
+def show_source(file: str, name: str) -> Markdown:
+    """A function of a Python file or a notebook, or what follows the comment `// [name]` in a CUDA file.
+
+    The path starts at the compendium's top folder, or else at the package's.
+    """
+    own = Path(os.environ.get(ROOT_VARIABLE) or find_root()) / file
+    path = own if own.exists() else PACKAGE / file
+    if path.suffix == ".cu":
+        code = path.read_text(encoding="utf-8").partition(f"// [{name}]\n")[2].partition("// [")[0]
+    else:
+        texts = code_cells(path) if path.suffix == ".ipynb" else [path.read_text(encoding="utf-8")]
+        code = "".join(_function(text, name) for text in texts if f"def {name}(" in text)
+    if not code:
+        raise InputError(f"{file} has no {name} to show. Restore it, or change the page.")
+    return Markdown(f"```{'cuda' if path.suffix == '.cu' else 'python'}\n{code.rstrip()}\n```")
+
+
+def _function(text: str, name: str) -> str:
+    found = (it for it in ast.parse(text).body if isinstance(it, ast.FunctionDef) and it.name == name)
+    return "".join(ast.get_source_segment(text, function) or "" for function in found)

@@ -7,7 +7,7 @@ import pandas as pd
 from docutils.nodes import make_id
 from IPython.display import HTML
 
-from memorywall.scorecard.claim import DIFFERS, RECHECKED, UNCHECKED
+from memorywall.audits.scorecard.claim import DIFFERS, RECHECKED, UNCHECKED
 
 _COUNTED = {
     "measured": "Reproduced by measurement",

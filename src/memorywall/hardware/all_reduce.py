@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.device import Device, Interconnect
 from memorywall.hardware.fit import FITS
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import yaml
 
-from memorywall.units import SECTOR_BYTES
+from memorywall._base.units import SECTOR_BYTES
 
 ARCHITECTURES = Path(__file__).parent / "architectures"
 GENERIC = "generic"

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from memorywall._base.units import format_quantity
 from memorywall.hardware.device import Device
-from memorywall.units import format_quantity
 
 # The driver's own share, the context and the libraries' workspaces.
 _RUNTIME_BYTES = 2**30

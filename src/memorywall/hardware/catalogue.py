@@ -11,10 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from memorywall.errors import InputError, note, suggest
-from memorywall.hardware.data_sheet import completed, with_scaled_totals
+from memorywall._base.errors import InputError, note, suggest
+from memorywall.hardware.data_sheet import completed, unused_figures, with_scaled_totals
 from memorywall.hardware.device import Device, Section, UnknownKeyError
-from memorywall.hardware.unused_figures import unused_figures
 from memorywall.hardware.yaml_file import Key, YamlFile, read_yaml
 
 FORMAT = 1

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import Annotated, Any, Literal, Self
@@ -20,9 +20,9 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import ELEMENT_BYTES, PRECISION_BYTES, Dimension, format_quantity, parse_quantity
 from memorywall.hardware.fit import fitted_devices
-from memorywall.units import ELEMENT_BYTES, PRECISION_BYTES, Dimension, format_quantity, parse_quantity
 
 
 @dataclass(frozen=True)
@@ -109,10 +109,6 @@ class Peak(Section):
     fp16: FlopRate | None = None
     fp8: FlopRate | None = None
     fp4: FlopRate | None = None
-
-    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
-        """The first edition's notebooks take `dict(peak)` to have just the precisions of every op."""
-        return ((dtype, getattr(self, dtype)) for dtype in ELEMENT_BYTES)
 
 
 class Memory(Section):

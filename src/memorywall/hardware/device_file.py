@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
+from memorywall._base.units import format_quantity
 from memorywall.hardware.catalogue import FORMAT
 from memorywall.hardware.device import Calibration, Device
-from memorywall.units import format_quantity
 
 
 def nested(figures: Mapping[str, Any]) -> dict[str, Any]:

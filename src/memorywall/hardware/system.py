@@ -4,7 +4,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import parse_quantity
 from memorywall.hardware.catalogue import described_in, device_names, explain_errors, load_device
 from memorywall.hardware.device import (
     Bandwidth,
@@ -18,7 +19,6 @@ from memorywall.hardware.device import (
     Text,
 )
 from memorywall.hardware.yaml_file import YamlFile, read_yaml
-from memorywall.units import parse_quantity
 
 SYSTEMS = Path(__file__).parent / "systems"
 # The catalogue device whose host link each name stands for. Each has the nominal rate, as the A100s do not.

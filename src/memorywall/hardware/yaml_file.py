@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from memorywall.errors import InputError
-from memorywall.text_file import read_text
+from memorywall._base.errors import InputError
+from memorywall._base.text_file import read_text
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 8

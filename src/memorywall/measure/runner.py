@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Job, Skipped, Unavailable
 from memorywall.records.recorder import Recorder
 

@@ -5,7 +5,7 @@ Tasks are numbered by position, and uses likewise. Position 0 is the first place
 
 import numpy as np
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Flags, Ints
 
 _ABSENT, _IN_USE = -1, -2

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Floats, Ints
 
 _MAX_CANDIDATES = 1024

@@ -1,16 +1,19 @@
-"""`make_plan`: checks the caps, picks the method, and reports what the plan achieves."""
+"""`make_plan` for one cap, and the frontier between memory and time for many."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from memorywall.errors import InputError, suggest
+import pandas as pd
+
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import format_quantity
 from memorywall.plan.exact_order import exact_order
 from memorywall.plan.problem import Caps, Problem
-from memorywall.plan.search import search, search_from_memory
+from memorywall.plan.search import search, search_from_memory, sweep
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
-from memorywall.units import format_quantity
 from memorywall.workloads.task_graph import TaskGraph, brief, checked_number
 
 if TYPE_CHECKING:
@@ -158,3 +161,31 @@ def exact_bytes(size: int) -> str:
     return (
         f"{format_quantity(size, 'size', binary=True)} ({size:,} bytes)" if size >= 1024 else f"{size} bytes"
     )
+
+
+_GROWTH = 1.25
+_LARGEST_STEP = 1 / 16  # of the baseline
+_NEGLIGIBLE = 0.005
+
+
+def frontier(graph: TaskGraph, link: Link, *, reorder: bool = True) -> pd.DataFrame:
+    """The least time found in each amount of memory, from the lower bound until the overhead is negligible.
+
+    Each point gets a short search, so `make_plan` may do better. Without `reorder`, tasks keep program order.
+    """
+    problem, rows = Problem(graph, link), []
+    memories, total = list(_memories(problem)), problem.total_seconds
+    for memory, stall in zip(memories, sweep(problem, memories, reorder), strict=True):
+        rows.append((memory, 1 - memory / problem.baseline_bytes, total + stall, stall / total))
+        if stall <= _NEGLIGIBLE * total:
+            break
+    return pd.DataFrame(rows, columns=["memory_bytes", "saving", "seconds", "overhead"])
+
+
+def _memories(problem: Problem) -> Iterator[int]:
+    memory, unit = problem.lower_bound_bytes, math.gcd(*problem.size.tolist())
+    while memory < problem.baseline_bytes:
+        yield memory
+        step = min(memory * (_GROWTH - 1), problem.baseline_bytes * _LARGEST_STEP)
+        memory += max(round(step / unit), 1) * unit
+    yield problem.baseline_bytes

@@ -1,4 +1,4 @@
-"""A task graph as numbers. Names stop here, so no planner can depend on them.
+"""A task graph and its link as numbers. Names stop here, so no planner can depend on them.
 
 A *buffer* is one life of an array: from the start, or from a write that overwrites it whole, to the last use
 of that value or of its updates. A *use* is one task touching one buffer.
@@ -6,6 +6,7 @@ of that value or of its updates. A *use* is one task touching one buffer.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,16 @@ from numpy.typing import NDArray
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
 from memorywall.workloads.task_graph import TaskGraph
+
+
+class LinkRates(NamedTuple):
+    alone: Link
+    shared: Link  # while the other direction is busy
+
+
+def scaled(link: Link, share: float) -> Link:
+    return Link(share * link.to_device_bytes_per_s, share * link.to_host_bytes_per_s, link.latency_s)
+
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

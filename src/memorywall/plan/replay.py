@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import KINDS, Event, Plan
-from memorywall.workloads.steady_step import SteadyStep
-from memorywall.workloads.task_graph import TaskGraph, brief
+from memorywall.workloads.task_graph import SteadyStep, TaskGraph, brief
 
 TOLERANCE_S = 1e-9
 

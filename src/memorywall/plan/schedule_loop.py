@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Flags, Floats, Ints
 
 # Columns of the times that `time_moves` writes for each use.

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from memorywall.plan.annealing import annealed
 from memorywall.plan.exact_order import exact_order
 from memorywall.plan.ordering import Orders, Recipe
 from memorywall.plan.problem import Caps, Flags, Ints, Problem
-from memorywall.plan.schedule import Schedule
+from memorywall.plan.schedule import Schedule, annealed
 from memorywall.records.plan_file import Plan
 
 _BLOCK_SIZES = (1, 2, 4, 6, 9, 12, 16, 20, 25, 30, 36, 49, 64, 100, 144, 256, 576, 1024)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.json_file import fields, listed, read_document, write_document
 from memorywall.workloads.task_graph import MAX_SECONDS, MAX_TASKS, TaskGraph, brief, checked_number
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.text_file import read_text
 from memorywall.records.output_file import with_checksum, write_whole
-from memorywall.text_file import read_text
 from memorywall.workloads.task_graph import brief
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from memorywall.workloads.product import ITERATIONS, Product
+from memorywall.workloads.blas import ITERATIONS, Product
 
 GPU_LIBRARY = "cublas"
 

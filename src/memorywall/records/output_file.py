@@ -11,8 +11,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from memorywall.errors import InputError
-from memorywall.text_file import is_compressed, read_text
+from memorywall._base.errors import InputError
+from memorywall._base.text_file import is_compressed, read_text
 
 BLANK_CHECKSUM = "sha256:" + "0" * 16
 _CHECKSUM = re.compile(r"sha256:[0-9a-f]{16}")

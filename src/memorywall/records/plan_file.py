@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.json_file import fields, listed, read_document, write_document
 from memorywall.records.output_file import BLANK_CHECKSUM
 from memorywall.workloads.task_graph import MAX_TOTAL_BYTES, checked_number

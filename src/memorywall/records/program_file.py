@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.device import Device
 from memorywall.hardware.relatives import platform_of

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.foreign.trace.events import Events
 from memorywall.records.foreign.trace.program import traced_program
 from memorywall.records.json_file import read_json

@@ -11,10 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from memorywall.errors import InputError
-from memorywall.records.integrity import hash_of_cases, seal
+from memorywall._base.errors import InputError
 from memorywall.records.kinds import FORMAT, KINDS
-from memorywall.records.store import read_sidecar
+from memorywall.records.store import hash_of_cases, read_sidecar, seal
 from memorywall.records.tables.table import write_rows
 
 Case = Mapping[str, Any]

@@ -1,24 +1,55 @@
-"""The one model: what a sequence of calls costs on a machine, through one cache state."""
+"""The one model: what a sequence of calls costs on a machine, in a burst or under sustained load."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from memorywall._base.compiling.formulas import Numbers, maximum
 from memorywall.hardware.all_reduce import all_reduce_constants, route_of
 from memorywall.hardware.architecture import KernelFamily
-from memorywall.simulate.kernels.all_reduce import all_reduce_seconds
-from memorywall.simulate.kernels.host_copy import host_copy_seconds
+from memorywall.hardware.constants import SustainedPower
 from memorywall.simulate.kernels.run import KernelRun, kernel_run
 from memorywall.simulate.kernels.tiling import Tiling
-from memorywall.simulate.kernels.timing import Flow, Times, Work, corrected_seconds, kernel_times
+from memorywall.simulate.kernels.timing import (
+    Flow,
+    Times,
+    Work,
+    corrected_seconds,
+    kernel_times,
+    total_seconds,
+)
+from memorywall.simulate.kernels.transfers import all_reduce_seconds, host_copy_seconds
 from memorywall.simulate.machines.factors import calibrated
 from memorywall.simulate.machines.machine import Machine, remembered
 from memorywall.simulate.memory.cache_model import CacheModel, horizon
 from memorywall.simulate.memory.reuse import READ_ONCE, Use
 from memorywall.simulate.memory.traffic import Passage, Traffic
-from memorywall.simulate.sustained import clock_stretch, joules_of, stretched
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.ops.host_copy import HostCopy
 from memorywall.workloads.program import Call, Tensor
+
+
+def joules_of(calls: Iterable[tuple[Kernel, Flow]], power: SustainedPower) -> float:
+    """Of the arithmetic and of DRAM, at the full clock."""
+    return sum(
+        kernel.flops * power.joules_per_flop.get(kernel.dtype, 0.0)
+        + (flow.dram_read + flow.dram_write) * power.joules_per_dram_byte
+        for kernel, flow in calls
+    )
+
+
+def clock_stretch(joules: float, seconds: float, limit_watts: float, power: SustainedPower) -> float:
+    """How many times longer a tick becomes. The card goes by the mean power of all its kernels."""
+    return max((power.base_watts + joules / seconds) / limit_watts, 1.0) ** power.exponent
+
+
+def stretched(times: Times, stretch: Numbers, overlap: float) -> Times:
+    """The SMs and L2 follow the clock, and DRAM has its own. What is lost counts as the power limit's."""
+    total = total_seconds(
+        times.fixed, times.sm * stretch, times.l2 * stretch, times.dram, times.power, overlap
+    )
+    total = maximum(total, times.link)
+    return times._replace(total=total, throttled=total - times.total)
+
 
 # An SM whose pipes or loads are busy for less than this share of its time is mostly waiting.
 _BUSY_SHARE = 0.6

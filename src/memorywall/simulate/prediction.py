@@ -1,4 +1,4 @@
-"""`predict`: the model's answer for a program, a kernel or a transformer's step."""
+"""`predict`: the model's answer for a program, a kernel or a transformer step."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
@@ -17,13 +17,31 @@ from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.cache_model import horizon
 from memorywall.simulate.memory.traffic import Traffic, total_traffic
 from memorywall.simulate.model import Cost, simulate, sustain_load
-from memorywall.simulate.unknown_work import could_matter
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.models.step import Step
 from memorywall.workloads.program import Call, Program, Tensor, UnknownWork
 
 if TYPE_CHECKING:
     from memorywall.workloads.aten.lowering import OperatorCall
+
+# About the model's own error on whole programs, so less than this changes no conclusion.
+_NEGLIGIBLE_SHARE = 0.05
+# Factorisations and large matmuls take up to several hundred times as long as a pass over their operands.
+_MOST_PASSES = 1000
+
+
+def could_matter(unknown: Sequence[UnknownWork], costs: Sequence[Cost], device: Device) -> bool:
+    """Work counts with its share of a trace's measured time, or else with a generous ceiling on its cost."""
+    if not unknown:
+        return False
+    shares = [it.measured_share for it in unknown if it.measured_share is not None]
+    if len(shares) == len(unknown):
+        return sum(shares) > _NEGLIGIBLE_SHARE
+    launches = sum(cost.seconds for cost in costs if not cost.call.is_known)
+    passes = _MOST_PASSES * sum(it.operand_bytes for it in unknown) / device.dram.bandwidth
+    pairs = sum(it.all_pairs_flops for it in unknown) / device.peak.fp32
+    return launches + max(passes, pairs) > _NEGLIGIBLE_SHARE * sum(cost.seconds for cost in costs)
+
 
 CACHE_MODES = ("warm", "cold")
 LOADS = ("burst", "sustained")

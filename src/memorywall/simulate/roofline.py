@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import ELEMENT_BYTES
 from memorywall.hardware.device import Device, Interconnect, Memory
-from memorywall.units import ELEMENT_BYTES
 
 LEVELS = ("L1", "L2", "L3", "DRAM", "peer link", "host link")
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from memorywall.errors import InputError, suggest
-from memorywall.units import NARROW_BYTES, PRECISION_BYTES
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.workloads.operand import STORED_PRECISIONS, Operand, Stored, is_storable
 from memorywall.workloads.ops import OPS
 from memorywall.workloads.ops.op import UNMEASURED, Op

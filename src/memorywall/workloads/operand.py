@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from memorywall.units import PRECISION_BYTES
+from memorywall._base.units import PRECISION_BYTES
 
 # `transposed` is stored with the formula's rows and columns swapped. `strided` has gaps between its elements.
 # `scattered` is the part of a table that indices select.

@@ -1,7 +1,7 @@
 """The precisions, and the other names that people give them."""
 
-from memorywall.errors import InputError, suggest
-from memorywall.units import ELEMENT_BYTES, NARROW_BYTES
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import ELEMENT_BYTES, NARROW_BYTES
 
 _SYNONYMS = {
     "float64": "fp64",

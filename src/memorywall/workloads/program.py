@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast, runtime_checkable
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.workloads.allocator import aligned
 from memorywall.workloads.aten.recording import views_in
 from memorywall.workloads.kernel import Kernel

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from memorywall.units import ELEMENT_BYTES
+from memorywall._base.units import ELEMENT_BYTES
 from memorywall.workloads.kernel import Kernel
 
 Labelled = tuple[str, Kernel]

@@ -1,4 +1,4 @@
-"""An algorithm as tasks in program order, each with its time and the arrays that it reads and writes."""
+"""An algorithm as tasks in program order, run once or repeated as a training step is."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
 
 MAX_TASKS = 100_000
 MAX_ARRAYS = 200_000
@@ -149,3 +149,21 @@ def _new_name(kind: str, name: object, taken: dict[str, Array] | dict[str, Task]
     if len(taken) >= limit:
         raise InputError(f"the graph passes the limit of {limit:,} {kind}s. Use fewer, larger ones.")
     return f"{kind} {brief(name)}"
+
+
+@dataclass(frozen=True)
+class SteadyStep:
+    """Each array is an input, or is created by one task.
+
+    Inputs outlast the step, and end where they began.
+    """
+
+    graph: TaskGraph
+    backward: frozenset[str]  # the tasks of a backward pass
+    updates: frozenset[str]  # tasks that are best run as soon as their operands are ready
+    # The tasks that may run again, each with the arrays that only its first run touches.
+    repeatable: Mapping[str, tuple[str, ...]]
+    fixed: frozenset[str]  # arrays that cannot leave the device
+    may_rest_on_host: frozenset[str]  # inputs and outputs that may be there between steps
+    plain_seconds: float  # of the function that the graph came from
+    plain_bytes: int

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.workloads.kernel import Kernel, whole_size
 from memorywall.workloads.task_graph import TaskGraph
 

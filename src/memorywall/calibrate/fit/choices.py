@@ -1,12 +1,12 @@
-"""Learns from records which kernels cuBLAS has, and how it ranks them."""
+"""Learns from records which kernels cuBLAS has, and trains the network that ranks them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from scipy.optimize import minimize
 
 from memorywall.calibrate.fit.samples import Sample
-from memorywall.calibrate.fit.training import train
 from memorywall.hardware.fit import RecordedChoices, SeenKernels
 from memorywall.simulate.kernels.candidates import (
     Candidates,
@@ -16,12 +16,47 @@ from memorywall.simulate.kernels.candidates import (
     most_splits,
     recorded_candidates,
 )
-from memorywall.simulate.kernels.features import Estimate, estimated, relative, surroundings_of
-from memorywall.simulate.kernels.network import Network
+from memorywall.simulate.kernels.features import Estimate, Network, estimated, relative, surroundings_of
 from memorywall.simulate.kernels.ranking import SHORTLIST
 from memorywall.simulate.kernels.tiling import JOINS, Tiling, figures_of
 from memorywall.simulate.machines.machine import Machine
 from memorywall.workloads.ops.products import Matmul
+
+# Given the outputs: the loss, and its gradient with respect to each.
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def train(features: np.ndarray, loss: Loss, units: int, decay: float, iterations: int) -> Network:
+    """`decay` weighs the squares of the weights against the summed loss."""
+    width = features.shape[1] + 1
+    rng = np.random.default_rng(0)
+    network = Network(features.min(axis=0), features.max(axis=0), np.empty(0), np.empty(0))
+    inputs = network.scaled(features)
+    # Centring makes the search far better conditioned. The constant input takes the shift back at the end.
+    centre = np.append(inputs[:, :-1].mean(axis=0), 0)
+    inputs = (inputs - centre).astype(np.float32)
+
+    def unpack(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return weights[: width * units].reshape(width, units), weights[width * units :]
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        hidden, output = unpack(weights.astype(np.float32))
+        active = np.tanh(inputs @ hidden)
+        value, slope = loss((active @ output[:units] + inputs @ output[units:]).astype(float))
+        slope = slope.astype(np.float32)
+        inner = (1 - active * active) * output[:units]
+        inner *= slope[:, None]
+        gradient = np.concatenate([(inputs.T @ inner).ravel(), slope @ active, slope @ inputs])
+        return value + decay * weights @ weights, gradient + 2 * decay * weights
+
+    start = np.concatenate([rng.normal(0, 0.3, width * units), rng.normal(0, 0.02, units), np.zeros(width)])
+    hidden, output = unpack(
+        minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": iterations}).x
+    )
+    hidden[-1] -= centre @ hidden
+    output[-1] -= centre @ output[units:]
+    return network._replace(hidden=hidden, output=output)
+
 
 Chosen = tuple[Matmul, Tiling]
 _FEWEST_CHOICES = 20

@@ -10,6 +10,7 @@ import numpy as np
 from memorywall.calibrate.fit.least_squares import ConstantSearch
 from memorywall.calibrate.fit.physics import WORTH
 from memorywall.calibrate.fit.samples import RecordedCard
+from memorywall.calibrate.validation.holdout import held_out_expressions, held_out_kernels, held_out_operators
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.hardware.constants import FamilyTiming, bounds_of
 from memorywall.hardware.fit import Fit
@@ -17,7 +18,6 @@ from memorywall.records.recorded_work import expressions_of, kernels_of, operato
 from memorywall.records.store import read_records
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.prediction import predict_on
-from memorywall.validate.holdout import held_out_expressions, held_out_kernels, held_out_operators
 from memorywall.workloads.ops.op import UNMEASURED
 from memorywall.workloads.program import Program
 from memorywall.workloads.shapes import FUSED_OPS

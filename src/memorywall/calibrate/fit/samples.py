@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memorywall.calibrate.validation.holdout import held_out_kernels
+from memorywall.calibrate.validation.kernel_names import recorded_tiling
 from memorywall.hardware.architecture import Architecture
 from memorywall.hardware.constants import MeasuredRates
 from memorywall.hardware.device import Device
@@ -12,8 +14,6 @@ from memorywall.records.recorded_work import kernels_of
 from memorywall.records.store import read_records
 from memorywall.simulate.kernels.tiling import Tiling
 from memorywall.simulate.machines.machine import Machine
-from memorywall.validate.holdout import held_out_kernels
-from memorywall.validate.kernel_names import recorded_tiling
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.shapes import FUSED_OPS
 

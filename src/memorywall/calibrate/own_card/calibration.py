@@ -10,19 +10,19 @@ import pandas as pd
 from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
-from memorywall.calibrate.fit.switching import fit_switch
+from memorywall._base.errors import InputError
+from memorywall.calibrate.fit.long_runs import fit_switch
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
 from memorywall.calibrate.own_card.factor_fit import TimedKernels, fit_factors
 from memorywall.calibrate.own_card.measurements import CardMeasurements, gather, thinned
 from memorywall.calibrate.own_card.starting_point import starting_point
-from memorywall.errors import InputError
+from memorywall.calibrate.validation.holdout import held_out_steps
+from memorywall.calibrate.validation.score import mean_error, with_predictions
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import EDITION, Calibration, Device
 from memorywall.hardware.device_file import device_yaml
 from memorywall.hardware.fit import load_fit
 from memorywall.simulate.machines.borrowing import fingerprint, lender_of, machine_for
-from memorywall.validate.holdout import held_out_steps
-from memorywall.validate.score import mean_error, with_predictions
 
 # An error from fewer rows than these is not kept as one to expect, or is called rough.
 _FEWEST_TO_KEEP, _FEWEST_TO_TRUST = 5, 20

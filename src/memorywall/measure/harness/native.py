@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 
 # A function's address, then its arguments. Each is a pointer or an integer, and so fills one 64-bit slot.
 NativeCall = tuple[int, ...]

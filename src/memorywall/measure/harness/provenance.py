@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from memorywall import __version__
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 
 _LIBRARIES = re.compile(r"numpy|scipy|numba|torch|cupy.*|nvidia-(cublas|cudnn).*")
 _OLDEST_IN_CUDA_13 = 7.5

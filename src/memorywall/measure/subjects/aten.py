@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from memorywall.capturing.replay import over, prepared
 from memorywall.measure.harness.isolation import serve
 from memorywall.measure.harness.job import Result, Skipped
 from memorywall.measure.harness.launches import describe_launches
@@ -15,6 +14,7 @@ from memorywall.measure.runner import describe_failure
 from memorywall.measure.subjects.timings import each_possible
 from memorywall.records.recorded_work import operator_of
 from memorywall.records.recorder import Case
+from memorywall.runtime.capturing.replay import over, prepared
 from memorywall.workloads.aten.recording import Operator, View, extents, views_in
 
 

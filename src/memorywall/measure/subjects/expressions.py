@@ -12,10 +12,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from memorywall.capturing.indices import index_statistics
-from memorywall.capturing.replay import described, in_schema_order, name_of
 from memorywall.records.program_file import as_json
 from memorywall.records.recorder import Case
+from memorywall.runtime.capturing.replay import described, in_schema_order, name_of
+from memorywall.runtime.capturing.values import index_statistics
 from memorywall.workloads.aten.recording import Operator, View
 
 

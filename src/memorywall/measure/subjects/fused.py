@@ -15,8 +15,7 @@ from memorywall.measure.subjects.calls import (
     select_precision,
 )
 from memorywall.measure.subjects.small_kernels import SmallKernels, by_expert, compiled, to_fp8
-from memorywall.workloads.models.features import DecoderBlock, Experts, HeadAttention
-from memorywall.workloads.models.transformer import Transformer
+from memorywall.workloads.models.transformer import DecoderBlock, Experts, HeadAttention, Transformer
 
 Weights = Mapping[str, Tensor]
 # Between the compiled step and the plain one. Rounding errors grow over the layers.

@@ -5,7 +5,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 
 # Every command imports this module, for the help of `measure`. So it loads the rest only when it is needed.
 if TYPE_CHECKING:

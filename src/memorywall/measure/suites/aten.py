@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from memorywall.capturing import capture
 from memorywall.hardware.architecture import GENERIC, load_architecture
 from memorywall.measure.harness.isolation import run_child, surviving
 from memorywall.measure.harness.job import Job, SuiteOptions
@@ -14,6 +13,7 @@ from memorywall.measure.subjects.layers import drawn_steps
 from memorywall.measure.subjects.programs import build_program, described_programs
 from memorywall.records.recorded_work import case_of
 from memorywall.records.recorder import Case
+from memorywall.runtime.capturing import capture
 from memorywall.workloads.aten.recording import Operator, views_in
 from memorywall.workloads.aten.rules import launches_of
 

@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 from memorywall.measure.harness.job import Job, Result, SuiteOptions
 from memorywall.measure.harness.provenance import host_memory_bytes, usable_cores
 from memorywall.measure.harness.sweeps import doubling

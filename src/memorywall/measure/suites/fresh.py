@@ -3,9 +3,9 @@
 They are scored once a model is finished, so that they cannot shape it either.
 """
 
+from memorywall.calibrate.validation.holdout import is_held_out
 from memorywall.measure.harness.job import Job, SuiteOptions
 from memorywall.measure.subjects.jobs import kernel_cases, times_and_counters
-from memorywall.validate.holdout import is_held_out
 from memorywall.workloads.shapes import BLAS_FAMILIES, random_kernels
 
 _DRAWS_PER_CASE = 6  # a quarter are held out

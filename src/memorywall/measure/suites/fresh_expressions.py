@@ -1,8 +1,8 @@
 """The `fresh_expressions` suite: calls as in `expressions`, but only at sizes that no fit may see."""
 
+from memorywall.calibrate.validation.holdout import is_held_out_expression
 from memorywall.measure.harness.job import Job, SuiteOptions
 from memorywall.measure.suites.expressions import cases, job_of
-from memorywall.validate.holdout import is_held_out_expression
 
 
 def jobs(options: SuiteOptions) -> list[Job]:

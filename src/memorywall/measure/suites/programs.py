@@ -11,7 +11,6 @@ from typing import cast
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from memorywall.capturing import capture
 from memorywall.measure.harness.counters import measure_counters
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
 from memorywall.measure.harness.sweeps import spread
@@ -22,6 +21,7 @@ from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.kinds import LIST_SEPARATOR
 from memorywall.records.programs import load_program
 from memorywall.records.recorder import Case
+from memorywall.runtime.capturing import capture
 
 _WARMING_STEPS = 3
 

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-from memorywall.capturing import capture
-from memorywall.errors import InputError
-from memorywall.execute.link_rates import COPY_BYTES, measure_link_again
-from memorywall.execute.stepping import planned
-from memorywall.execute.task_program import backend_of
+from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
 from memorywall.measure.runner import describe_failure
 from memorywall.measure.subjects.programs import build_described, described_programs
 from memorywall.records.kinds import KINDS
 from memorywall.records.recorder import Case
+from memorywall.runtime.capturing import capture
+from memorywall.runtime.execute.link_rates import COPY_BYTES, measure_link_again
+from memorywall.runtime.execute.task_program import backend_of
+from memorywall.runtime.stepping import planned
 
 _WARMING_STEPS, _TIMED_STEPS = 3, 7
 _CAPS = (0.04, 0.16)

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.plan.link_rates import LinkRates
-from memorywall.plan.problem import Flags, Floats, Ints, Problem
+from memorywall.plan.problem import Flags, Floats, Ints, LinkRates, Problem
 from memorywall.plan.steady import moves_loop as loop
 from memorywall.plan.steady.moves_loop import NONE, Course, Gaps
 from memorywall.plan.steady.recompute_loop import FIRST_RUN, Unrolled
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Event
-from memorywall.workloads.steady_step import SteadyStep
+from memorywall.workloads.task_graph import SteadyStep
 
 # Seconds that the kernels lose for each second of copying, rounded up from planned steps on an H100.
 _DRAG = 0.02

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Flags, Floats, Ints
 
 FETCH, STORE, RUN, FREE = range(4)

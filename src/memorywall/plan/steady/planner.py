@@ -1,21 +1,52 @@
-"""Searches for the best mix of recomputing and moving, within the caps."""
+"""Searches for the best mix of recomputing and offloading in a repeated step, within the caps."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from memorywall.errors import InputError
-from memorywall.plan.link_rates import LinkRates
+import numpy as np
+
+from memorywall._base.errors import InputError
 from memorywall.plan.planner import checked_limits, exact_bytes
-from memorywall.plan.problem import Problem
+from memorywall.plan.problem import Ints, LinkRates, Problem, scaled
 from memorywall.plan.replay import replay
 from memorywall.plan.steady.moves import Forecast, Mover, Moves
-from memorywall.plan.steady.order import with_early_updates
 from memorywall.plan.steady.recomputing import Drops, choices, flowchart, unrolled
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Event, Plan
-from memorywall.workloads.steady_step import SteadyStep
+from memorywall.workloads.groups import Groups
+from memorywall.workloads.task_graph import SteadyStep
+
+# Set from h100-sxm/training.csv, whose plans had 0.85 and 1, and of which three broke their caps.
+LINK_SHARE = 0.75  # the host's other work takes a changing share of the link
+TIME_SHARE = 0.87  # recomputing is slower amid a step than by itself
+
+MEMORY_SHARE = 0.97  # of a card's usable memory, since a run leaves gaps between its values
+
+
+def safe_rates(rates: LinkRates) -> LinkRates:
+    return LinkRates(*(scaled(it, LINK_SHARE) for it in rates))
+
+
+def with_early_updates(step: SteadyStep, problem: Problem) -> Ints:
+    """Updates that depend on each other move together, to just after the last task that they await."""
+    is_update = [name in step.updates for name in problem.task_names]
+    edges, groups = problem.edges.tolist(), Groups()
+    for earlier, later in edges:
+        if is_update[earlier] and is_update[later]:
+            groups.join((earlier, later))
+    waits_for: dict[int, int] = {}
+    for earlier, later in edges:
+        if is_update[later] and not is_update[earlier]:
+            group = groups.leader(later)
+            waits_for[group] = max(waits_for.get(group, earlier), earlier)
+    places = [
+        min(task, waits_for.get(groups.leader(task), task) + 0.5) if is_update[task] else task
+        for task in range(problem.tasks)
+    ]
+    return np.argsort(places, kind="stable")
+
 
 # Moves are chosen as if the link were this many times as fast. Above 1, tasks will wait for them.
 _SPEEDS = (1e-9, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15, 1.35, 1.7, 2.2, 3, 4.5, 7, 12, 30, 100, math.inf)

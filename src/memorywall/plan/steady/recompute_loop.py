@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Flags, Floats, Ints
 
 READS, CHANGES, CREATES, FIRST_RUN_ONLY = range(4)

@@ -8,7 +8,7 @@ import numpy as np
 from memorywall.plan.problem import Flags, Ints, Problem
 from memorywall.plan.steady import recompute_loop as loop
 from memorywall.plan.steady.recompute_loop import Flowchart, Unrolled
-from memorywall.workloads.steady_step import SteadyStep
+from memorywall.workloads.task_graph import SteadyStep
 
 _FALL = 0.85  # of the bytes that a second must free, from round to round
 _ROUNDS_TO_RECONSIDER = 4

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
 from memorywall.records.tables.table import Row, column_key, read_table, write_rows
+from memorywall.workloads.blas import SHAPES, Product, shapes_of
 from memorywall.workloads.kernel import FieldError
-from memorywall.workloads.product import SHAPES, Product, shapes_of
 
 HEADER = (
     *("Device", "Kernel", "M", "N", "K"),

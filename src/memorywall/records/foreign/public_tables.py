@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.workloads.kernel import RECORDED_FIELDS
 
 # Catalogue name: the wheel's name for the card, and the release of vLLM that was timed on it.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 
-from memorywall.errors import InputError, note
+from memorywall._base.errors import InputError, note
 from memorywall.hardware.catalogue import device_names, names_containing
 from memorywall.records.tables.table import Row, read_table
 from memorywall.workloads.kernel import FieldError

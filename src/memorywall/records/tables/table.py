@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
+from memorywall._base.text_file import lines_of, read_text
 from memorywall.records.numerals import OTHER_MARK, TWO_WAYS, decimal_marks, ungrouped
 from memorywall.records.tables.headings import Alias, aliases_for
-from memorywall.text_file import lines_of, read_text
 from memorywall.workloads.kernel import FieldError
 from memorywall.workloads.ops import OPS
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from memorywall.errors import InputError
-from memorywall.records.tables.kernels import KERNEL_HEADINGS, SINGLE_CALL_ALIASES, kernel_in
+from memorywall._base.errors import InputError
 from memorywall.records.tables.table import Row, Table, read_table
+from memorywall.records.tables.work import KERNEL_HEADINGS, SINGLE_CALL_ALIASES, kernel_in
 from memorywall.workloads.kernel import FieldError
 
 MAX_ROWS = 100_000

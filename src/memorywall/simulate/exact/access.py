@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
+from memorywall._base.units import SECTOR_BYTES
 from memorywall.hardware.device import Device
 from memorywall.simulate.exact.cache import CacheSimulator, Counts
-from memorywall.units import SECTOR_BYTES
 
 MAX_THREADS = 2**26
 _ARRAY_BYTES = 2**44  # each array has a stretch of addresses to itself

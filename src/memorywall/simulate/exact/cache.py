@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
 from memorywall.simulate.exact import cache_loop

@@ -13,7 +13,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from memorywall.compiling.loops import compiled
+from memorywall._base.compiling.loops import compiled
 
 Word = np.uint64
 Words = NDArray[np.uint64]

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.compiling.formulas import Numbers, full_parts, maximum, where
-from memorywall.compiling.routines import packed
+from memorywall._base.compiling.formulas import Numbers, full_parts, maximum, where
+from memorywall._base.compiling.routines import packed
+from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.hardware.architecture import Architecture, KernelFamily
 from memorywall.hardware.fit import SeenKernels
 from memorywall.simulate.kernels.tiling import JOINS, NONE, REDUCE, ProductFigures, cluster_grid
 from memorywall.simulate.machines.machine import Machine
-from memorywall.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.workloads.ops.products import Matmul
 
 

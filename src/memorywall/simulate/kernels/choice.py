@@ -15,10 +15,17 @@ from memorywall.simulate.kernels.candidates import (
     group_of,
     recorded_candidates,
 )
-from memorywall.simulate.kernels.features import FEATURES
-from memorywall.simulate.kernels.network import Network
-from memorywall.simulate.kernels.ranking import ANSWER, SPARE_ROWS, rank
-from memorywall.simulate.kernels.survey import COLUMNS, ESTIMATE_ROWS, ROWS, family_table, setting_of
+from memorywall.simulate.kernels.features import FEATURES, Network
+from memorywall.simulate.kernels.ranking import (
+    ANSWER,
+    COLUMNS,
+    ESTIMATE_ROWS,
+    ROWS,
+    SPARE_ROWS,
+    family_table,
+    rank,
+    setting_of,
+)
 from memorywall.simulate.kernels.tiling import Tiling
 from memorywall.simulate.machines.machine import Machine, remembered
 from memorywall.workloads.ops.products import Matmul

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple, cast
 
+from memorywall._base.units import SECTOR_BYTES
 from memorywall.simulate.kernels.timing import Work
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import READ_ONCE, WRITTEN_ONCE, Use
-from memorywall.units import SECTOR_BYTES
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
 from memorywall.workloads.ops.elementwise import Elementwise

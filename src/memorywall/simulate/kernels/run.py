@@ -1,4 +1,4 @@
-"""How a kernel runs: its work and the use of its operands, whatever the cache holds."""
+"""How a kernel or a library routine runs: its work and the use of its operands, whatever its op."""
 
 import math
 from collections.abc import Sequence
@@ -6,23 +6,57 @@ from typing import NamedTuple
 
 from memorywall.simulate.kernels.attention import attention_tiling, attention_work
 from memorywall.simulate.kernels.choice import Choice, choose
-from memorywall.simulate.kernels.grouped import grouped_tiling, with_uneven_groups
-from memorywall.simulate.kernels.routines import routine_work
 from memorywall.simulate.kernels.rowwise import elementwise_work, gather_work, reduction_work, sweep_work
-from memorywall.simulate.kernels.tiles import tiles_work
+from memorywall.simulate.kernels.tiles import grouped_tiling, tiles_work, with_uneven_groups
 from memorywall.simulate.kernels.tiling import Tiling, product_work
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import READ_ONCE, Use, product_uses
 from memorywall.simulate.memory.traffic import Passage
 from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.operand import Operand
 from memorywall.workloads.ops.attention import Attention
 from memorywall.workloads.ops.elementwise import Elementwise
 from memorywall.workloads.ops.gather import Gather
 from memorywall.workloads.ops.library import LibraryKernel
+from memorywall.workloads.ops.op import LibraryRoutine
 from memorywall.workloads.ops.products import GroupedProduct, Matmul, MatrixProduct, weight_only
 from memorywall.workloads.ops.reduction import Reduction
 from memorywall.workloads.program import Program
+
+
+def routine_work(kernel: Kernel, routine: LibraryRoutine, machine: Machine) -> tuple[Work, list[Use]]:
+    """Every SM takes each step together, with an even share of the work."""
+    device, steps = machine.device, max(routine.steps, 1)
+    dtype = kernel.dtype if routine.flops else "fp32"
+    work = Work(
+        family=machine.architecture.places[routine.family],
+        blocks=float(device.sms),
+        sms=device.sms,
+        resident=1,
+        steps=float(steps),
+        step_flops=routine.flops / steps / device.sms,
+        step_bytes=routine.on_chip_bytes / steps / device.sms,
+        stored_bytes=0.0,
+        peak=machine.flops_per_cycle(dtype),
+        issue_peak=machine.issue_flops_per_cycle(dtype, is_shared=True),
+        joules=routine.flops * machine.joules_per_flop(dtype),
+    )
+
+    def passes(operand: Operand) -> float:
+        return routine.rewrites if operand.written else routine.rereads
+
+    reused = sum(it.bytes for it in kernel.operands if passes(it))
+    lost = 1 - machine.cache.survival(max(reused, 1) * machine.cache.carried_weight)
+
+    def use(operand: Operand) -> Use:
+        more = passes(operand)
+        reads, misses = operand.read + more, operand.read + more * lost
+        stores, write_backs = (1 + more, more * lost) if operand.written else (0, 0)
+        return Use(reads, reads, misses, misses, stores, write_backs, is_input=operand.read)
+
+    return work, [use(it) for it in kernel.operands]
+
 
 _UNPACKED_FOR_ROWS = 128
 

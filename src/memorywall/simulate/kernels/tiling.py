@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from memorywall.compiling.formulas import Numbers, full_parts, maximum, minimum, parts, where
+from memorywall._base.compiling.formulas import Numbers, full_parts, maximum, minimum, parts, where
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.simulate.kernels.timing import Work
 from memorywall.simulate.machines.machine import CardRates, Machine, remembered, usable_sms

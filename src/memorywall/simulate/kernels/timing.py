@@ -6,7 +6,7 @@ fitting and choice.
 
 from typing import NamedTuple
 
-from memorywall.compiling.formulas import (
+from memorywall._base.compiling.formulas import (
     Numbers,
     clip,
     exp,

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Calibration, Device

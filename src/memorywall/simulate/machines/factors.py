@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from memorywall.compiling.formulas import Numbers
-from memorywall.errors import InputError, suggest
+from memorywall._base.compiling.formulas import Numbers
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.units import PRECISION_BYTES
 from memorywall.hardware.device import Device, Factors
 from memorywall.simulate.kernels.timing import Times, total_seconds
 from memorywall.simulate.machines.machine import Machine
-from memorywall.units import PRECISION_BYTES
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.ops import OPS
 

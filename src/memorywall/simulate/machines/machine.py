@@ -8,7 +8,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from memorywall.compiling.formulas import Numbers, full_parts, maximum, minimum, where
+from memorywall._base.compiling.formulas import Numbers, full_parts, maximum, minimum, where
 from memorywall.hardware.architecture import Architecture, KernelFamily, load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import ChipConstants, FamilyConstants, MeasuredRates

@@ -1,4 +1,4 @@
-"""Bytes and sectors per tensor: a kernel's own reuse, less what earlier kernels left in L2."""
+"""Bytes and sectors per tensor, and the L2 miss ratio under each tool's definition."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,8 +6,11 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from memorywall.compiling.routines import Floats, Ints, Routine, packed, read, table_of, write
+from memorywall._base.compiling.routines import Floats, Ints, Routine, packed, read, table_of, write
+from memorywall._base.units import SECTOR_BYTES
 from memorywall.simulate.kernels.timing import Flow
 from memorywall.simulate.memory.cache_model import CacheModel
 from memorywall.simulate.memory.residency import (
@@ -32,7 +35,6 @@ from memorywall.simulate.memory.residency import (
     push,
 )
 from memorywall.simulate.memory.reuse import Use
-from memorywall.units import SECTOR_BYTES
 from memorywall.workloads.program import Tensor
 
 _CODE = Tensor("code", 0, 0, "code")
@@ -246,3 +248,26 @@ def _traffic(use: Use, size: float, present: float, near: float, cache: CacheMod
         dram_reads * size,
         use.dram_writes * size,
     )
+
+
+def with_miss_ratios(counters: pd.DataFrame) -> pd.DataFrame:
+    """Adds three ratios to a table of the four counters, measured or simulated.
+
+    `miss_ratio` is Nsight's: reads that miss the near partition. `fetch_ratio` counts only reads that reach
+    DRAM. `gpgpusim_ratio` adds write misses, as GPGPU-Sim does, and is an estimate: it takes each sector
+    written back for one write miss, and so overcounts a sector that was read before it was written.
+    """
+    accesses = counters["l2_sectors"]
+    reads, writes = (counters[f"dram_{way}_bytes"] / SECTOR_BYTES for way in ("read", "write"))
+    return counters.assign(
+        dram_sectors=reads + writes,
+        miss_ratio=counters["l2_miss_sectors"] / accesses,
+        fetch_ratio=reads / accesses,
+        gpgpusim_ratio=(reads + writes) / accesses,
+    )
+
+
+def tiled_miss_ratio(tokens: ArrayLike, tile: int) -> np.ndarray:
+    """Of the loads of a layer in square tiles, if each weight misses once and activations always hit."""
+    rows = np.asarray(tokens) / tile
+    return 1 / (np.ceil(rows) + rows)

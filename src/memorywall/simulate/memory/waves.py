@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.compiling.formulas import full_parts, parts
-from memorywall.compiling.routines import Floats, Ints, Routine, packed, read, table_of
+from memorywall._base.compiling.formulas import full_parts, parts
+from memorywall._base.compiling.routines import Floats, Ints, Routine, packed, read, table_of
 
 # Past this many clusters, the rest of a kernel is taken to repeat the part that was simulated.
 _MOST_CLUSTERS = 2**19

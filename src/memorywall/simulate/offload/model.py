@@ -1,26 +1,81 @@
-"""CPU against GPU for repeated BLAS calls: CPU BLAS, the link and the kernel model, put together."""
+"""CPU against GPU for repeated BLAS calls, and the size from which the GPU wins."""
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from memorywall.errors import InputError, suggest
+from memorywall._base.errors import InputError, suggest
 from memorywall.hardware.device import Device, Interconnect
 from memorywall.hardware.system import SYSTEMS, Cpu, System, load_system
 from memorywall.records.offload_times import Route
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.machines.machine import Machine, remembered
-from memorywall.simulate.offload.cpu_blas import CpuBlas
-from memorywall.simulate.offload.residuals import Residuals
-from memorywall.simulate.offload.runtime import RouteCost, Runtime
-from memorywall.simulate.offload.threshold import Rule, offload_threshold
+from memorywall.simulate.offload.host import CpuBlas, RouteCost, Runtime
 from memorywall.simulate.prediction import predict_on
-from memorywall.workloads.product import Product, Shape
+from memorywall.workloads.blas import Product, Shape
+
+# Distances are in octaves. Within the first, neighbours count alike; past the second, the formula stands.
+_NEAR, _FAR = 0.35, 3.0
+# Libraries are faster on whole vectors, so sizes that are not multiples of eight lie a little apart.
+_RAGGED_OCTAVES = 0.25
+
+
+def _places(dimensions: np.ndarray) -> np.ndarray:
+    return np.hstack([np.log2(np.maximum(dimensions, 1)), _RAGGED_OCTAVES * (dimensions % 8 > 0)])
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Each row is m, n, k and the logarithm of measured over modelled time."""
+
+    rows: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+
+    def factors(self, dimensions: np.ndarray) -> np.ndarray:
+        gaps = _places(dimensions)[:, None] - _places(self.rows[:, :3])
+        weights = ((gaps**2).sum(axis=2) + _NEAR**2) ** -3.0
+        return np.exp(weights @ self.rows[:, 3] / (weights.sum(axis=1) + _FAR**-6))
+
+
+Rule = Literal["strict", "forgiving", "lookahead"]
+RULES: tuple[Rule, ...] = ("strict", "forgiving", "lookahead")
+
+
+def offload_threshold(
+    sizes: Iterable[int], cpu_rates: Iterable[float], gpu_rates: Iterable[float], rule: Rule = "strict"
+) -> int | None:
+    """The smallest size from which the GPU wins at every larger size, or None. A tie goes to the CPU.
+
+    The forgiving rule overlooks a loss where the GPU's rate at the previous size beats the CPU's at this one.
+    The lookahead rule also overlooks it where the GPU's rate at the next size does.
+    """
+    if rule not in RULES:
+        raise InputError(f"unknown rule {rule!r}. {suggest(rule, RULES)}")
+    points = sorted(zip(sizes, cpu_rates, gpu_rates, strict=True))
+    threshold, previous_size, previous_gpu = None, None, 0.0
+    for index, (size, cpu, gpu) in enumerate(points):
+        next_gpu = points[index + 1][2] if index + 1 < len(points) else 0.0
+        if size == previous_size:
+            raise InputError(f"size {size} stands twice. Give one pair of rates for each size.")
+        if math.isnan(cpu) or math.isnan(gpu):
+            raise InputError(f"size {size} lacks a rate. Leave that size out.")
+        if gpu > cpu:
+            threshold = size if threshold is None else threshold
+        elif not _overlooked(rule, cpu, previous_gpu, next_gpu):
+            threshold = None
+        previous_size, previous_gpu = size, gpu
+    return threshold
+
+
+def _overlooked(rule: Rule, cpu: float, previous_gpu: float, next_gpu: float) -> bool:
+    if rule == "lookahead":
+        return max(previous_gpu, next_gpu) > cpu
+    return rule == "forgiving" and previous_gpu > cpu
+
 
 MEASURED_SYSTEM = "h100-pcie5"
 FIT_FILE = SYSTEMS / f"{MEASURED_SYSTEM}.json"

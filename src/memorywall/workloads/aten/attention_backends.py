@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.workloads.aten.recording import AttentionOptions, View
 
 _CUDNN_FIRST = ("cudnn", "flash", "efficient", "math")

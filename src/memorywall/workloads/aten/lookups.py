@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from memorywall.units import DRAM_BURST_BYTES, SECTOR_BYTES
+from memorywall._base.units import DRAM_BURST_BYTES, SECTOR_BYTES
 from memorywall.workloads.aten.launches import Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, broadcast, views_in

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from memorywall.units import SECTOR_BYTES
-from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
-from memorywall.workloads.aten.names import NAMES
+from memorywall._base.units import SECTOR_BYTES
+from memorywall.workloads.aten.launches import NAMES, PRECISIONS, Launches, Rule
 from memorywall.workloads.aten.recording import View, broadcast, views_in
 
 _TENSORS_IN_A_LAUNCH = 32

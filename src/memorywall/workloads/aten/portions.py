@@ -1,11 +1,153 @@
-"""A recording's operators as a plan runs them: without duplicates, and with the updates in buckets."""
+"""A recording's operators as a plan runs them: with no duplicates, and the optimiser's in buckets.
 
-from typing import NamedTuple
+A bucket can then be updated as soon as its gradients are whole. The operators work element by element, so
+the split changes no result.
+"""
 
-from memorywall.workloads.aten.buckets import Piece, in_buckets
-from memorywall.workloads.aten.duplicates import without_duplicates
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any, NamedTuple
+
 from memorywall.workloads.aten.effects import Effects, TraitsOf, effects_of
-from memorywall.workloads.aten.recording import Operator, Recording
+from memorywall.workloads.aten.recording import Operator, Recording, View, views_in, with_views
+from memorywall.workloads.groups import Groups
+
+
+def without_duplicates(recording: Recording, traits_of: TraitsOf) -> dict[int, Operator]:
+    """The other operators, by their places.
+
+    They read the earlier result, which must still have been alive.
+    """
+    operators, storages = recording.operators, recording.storages
+    effects = [effects_of(it, traits_of(it)) for it in operators]
+    changed = {it for each in effects for it in each.changes}
+    same_as: dict[int, int] = {}
+    made: dict[tuple[Any, ...], int] = {}
+    versions, kept = Counter[int](), {}
+
+    def renamed(view: View) -> View:
+        return view._replace(storage=same_as[view.storage]) if view.storage in same_as else view
+
+    for place, (operator, effect) in enumerate(zip(operators, effects, strict=True)):
+        if not same_as.keys().isdisjoint(effect.reads):
+            operator = operator._replace(arguments=with_views(operator.arguments, renamed))
+        versions.update(effect.changes)
+        # An optimiser's numbers change from step to step, so two that are equal now may not stay so.
+        is_pure = effect.is_repeatable and not effect.keeps_its_place and operator.phase != "optimiser"
+        if is_pure and effect.reads and len(effect.creates) == 1 and not effect.changes:
+            (result,) = effect.creates
+            if result not in changed and storages[result].end <= len(operators):
+                key = operator.name, repr(operator.arguments), *(versions[it] for it in effect.reads)
+                if key in made and storages[made[key]].end > place:
+                    same_as[result] = made[key]
+                    continue
+                made[key] = result
+        kept[place] = operator
+    return kept
+
+
+OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd")
+_REDUCING = ("_foreach_norm", "_foreach_max", "_foreach_powsum")
+_BUCKETS, _MOST_ELEMENTS = 8, 2**26  # smaller buckets would leave a large GPU partly idle
+
+
+class Piece(NamedTuple):
+    """Of the operator at `place`: these items of its lists, or with None the whole of it."""
+
+    place: int
+    items: tuple[int, ...] | None = None
+
+    def of(self, operator: Operator) -> Operator:
+        if (items := self.items) is None:
+            return operator
+
+        def part(value: Any) -> Any:
+            return tuple(value[it] for it in items) if _is_list(value) else value
+
+        return operator._replace(
+            arguments=tuple(map(part, operator.arguments)), results=part(operator.results)
+        )
+
+
+def in_buckets(operators: Mapping[int, Operator]) -> list[Piece]:
+    """Each run of operators over lists becomes one such run for each bucket."""
+    pieces: list[Piece] = []
+    last_touch: dict[int, int] = {}
+    for splits, run in groupby(operators, lambda it: _can_split(operators[it])):
+        places = list(run)
+        if splits:
+            pieces += _split({place: operators[place] for place in places}, last_touch)
+            continue
+        for place in places:
+            pieces.append(Piece(place))
+            for view in views_in((operators[place].arguments, operators[place].results)):
+                last_touch[view.storage] = place
+    return pieces
+
+
+def listed_elements(operator: Operator) -> int:
+    return sum(view.elements for view in views_in(_lists(operator)[0]))
+
+
+def _is_list(value: Any) -> bool:
+    """The results of an operator that works in place are a lone None."""
+    return type(value) is tuple and value not in ((), (None,))
+
+
+def _lists(operator: Operator) -> list[tuple[Any, ...]]:
+    return [it for it in (*operator.arguments, operator.results or ()) if _is_list(it)]
+
+
+def _rows(operator: Operator) -> list[list[View]]:
+    """The tensors that each item of its lists touches."""
+    return [list(views_in(row)) for row in zip(*_lists(operator), strict=True)]
+
+
+def _can_split(operator: Operator) -> bool:
+    """With mixed dtypes or strides PyTorch takes another kernel for the whole list, and a part might not."""
+    if not operator.name.startswith(OVER_LISTS) or operator.name.startswith(_REDUCING):
+        return False
+    lists = _lists(operator)
+    if len({len(it) for it in lists}) != 1 or not all(rows := _rows(operator)):
+        return False
+    is_uniform = all(len({view.dtype for view in views_in(it)}) <= 1 for it in lists)
+    has_lone_list = any(isinstance(it, View) and it.shape for it in operator.arguments)
+    lie_alike = all(len({_layout(view) for view in row if view.shape}) <= 1 for row in rows)
+    return is_uniform and lie_alike and not has_lone_list
+
+
+def _layout(view: View) -> tuple[int, ...]:
+    return tuple(stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1)
+
+
+def _split(run: dict[int, Operator], last_touch: dict[int, int]) -> Iterator[Piece]:
+    rows = {place: _rows(operator) for place, operator in run.items()}
+    strands = Groups()  # a strand is a weight, with its gradient, its state and its temporaries
+    for row in (row for each in rows.values() for row in each):
+        strands.join([view.storage for view in row])
+    elements: dict[int, int] = {}
+    ready: dict[int, int] = {}
+    for view in (view for each in rows.values() for row in each for view in row):
+        strand = strands.leader(view.storage)
+        elements[strand] = max(elements.get(strand, 0), view.elements)
+        ready[strand] = max(ready.get(strand, -1), last_touch.get(view.storage, -1))
+    shared = (it for operator in run.values() for it in operator.arguments if isinstance(it, View))
+    if any(strands.leader(it.storage) in elements for it in shared):
+        yield from map(Piece, run)
+        return
+    size = min(sum(elements.values()) / _BUCKETS, _MOST_ELEMENTS)
+    bucket_of, bucket, filled = {}, 0, 0
+    for strand in sorted(ready, key=ready.__getitem__):
+        if filled >= size:
+            bucket, filled = bucket + 1, 0
+        bucket_of[strand], filled = bucket, filled + elements[strand]
+    items: dict[tuple[int, int], list[int]] = {}
+    for place, each in rows.items():
+        for item, row in enumerate(each):
+            items.setdefault((bucket_of[strands.leader(row[0].storage)], place), []).append(item)
+    for (_, place), chosen in sorted(items.items()):
+        yield Piece(place, tuple(chosen))
 
 
 class Portion(NamedTuple):

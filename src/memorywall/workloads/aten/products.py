@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from memorywall.units import NARROW_BYTES
+from memorywall._base.units import NARROW_BYTES
 from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import View, views_in

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from memorywall.workloads.aten.launches import Launches, Rule
-from memorywall.workloads.aten.names import NAMES
+from memorywall.workloads.aten.launches import NAMES, Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import View, views_in
 from memorywall.workloads.ops.op import LibraryRoutine

@@ -3,9 +3,9 @@
 from functools import partial
 
 from memorywall.workloads.builder import Value
-from memorywall.workloads.models.features import DecoderBlock, Experts, Mlp
 from memorywall.workloads.models.layers import Layers
 from memorywall.workloads.models.mixers import Mixers
+from memorywall.workloads.models.transformer import DecoderBlock, Experts, Mlp
 
 
 def fused_step(nn: Layers) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from memorywall.workloads.builder import ProgramBuilder, Value
-from memorywall.workloads.models.features import DecoderBlock, WeightFormat
+from memorywall.workloads.models.transformer import DecoderBlock, WeightFormat
 
 if TYPE_CHECKING:
     from memorywall.workloads.models.step import Step

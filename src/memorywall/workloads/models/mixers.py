@@ -3,8 +3,8 @@
 from typing import Any
 
 from memorywall.workloads.builder import Value
-from memorywall.workloads.models.features import HeadAttention, LatentAttention, LinearAttention
 from memorywall.workloads.models.layers import Layers
+from memorywall.workloads.models.transformer import HeadAttention, LatentAttention, LinearAttention
 
 _Sizes = dict[str, Any]
 _SCAN_CHUNK = 64  # positions that linear attention takes at a time in a prefill

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from memorywall.workloads.models.features import DecoderBlock
 from memorywall.workloads.models.step import MAX_BATCH, Step, footprint
+from memorywall.workloads.models.transformer import DecoderBlock
 from memorywall.workloads.program import Footprint
 
 CHUNK_TOKENS = 8192

@@ -4,14 +4,13 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 
-from memorywall.errors import note, suggest
-from memorywall.units import NARROW_BYTES
+from memorywall._base.errors import note, suggest
+from memorywall._base.units import NARROW_BYTES
 from memorywall.workloads.kernel import FieldError, precision_field, whole_size
-from memorywall.workloads.models.features import HeadAttention, LinearAttention, WeightFormat
 from memorywall.workloads.models.fused_step import fused_step
 from memorywall.workloads.models.layers import Layers
 from memorywall.workloads.models.plain_step import plain_step
-from memorywall.workloads.models.transformer import Transformer
+from memorywall.workloads.models.transformer import HeadAttention, LinearAttention, Transformer, WeightFormat
 from memorywall.workloads.ops.op import MEASURED_PRECISIONS, UNMEASURED
 from memorywall.workloads.program import Footprint, Program
 

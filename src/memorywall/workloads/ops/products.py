@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from memorywall.units import NARROW_BYTES, PRECISION_BYTES
+from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.workloads.operand import Operand, result
 from memorywall.workloads.ops.op import (
     LONGEST_MEASURED_SIDE,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from memorywall.measure.subjects.calls import TORCH_DTYPES, relative_error, sample_indices
-from memorywall.workloads.routines import PANEL_COLUMNS
+from memorywall.workloads.blas import PANEL_COLUMNS
 
 AXPY_ALPHA = 0.5
 

@@ -8,10 +8,10 @@ from statistics import fmean
 
 import torch
 
-from memorywall.execute.task_program import TaskProgram
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
 from memorywall.measure.suites.migration import programs
 from memorywall.records.recorder import Case
+from memorywall.runtime.execute.task_program import TaskProgram
 from memorywall.workloads.task_graph import family
 
 _TILE, _ITEM_BYTES = 4096, 8

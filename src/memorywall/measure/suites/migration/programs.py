@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from memorywall.execute.task_program import TaskProgram
+from memorywall.runtime.execute.task_program import TaskProgram
 from memorywall.workloads import tiled
 from memorywall.workloads.task_graph import Task, TaskGraph, family
 from memorywall.workloads.training_step import HIDDEN_LAYERS, INPUTS, OUTPUTS, WIDTH, training_step

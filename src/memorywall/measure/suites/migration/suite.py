@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from memorywall.errors import InputError
-from memorywall.execute.judged_plan import judged_plan
-from memorywall.execute.link_rates import COPY_BYTES, link_for, measure_link
-from memorywall.execute.task_program import backend_of
+from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
 from memorywall.measure.harness.provenance import usable_cores
 from memorywall.measure.suites.migration import kernels, programs
+from memorywall.plan.derived import resident_plan
 from memorywall.plan.planner import make_plan
-from memorywall.plan.resident import resident_plan
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
 from memorywall.records.recorder import Case
+from memorywall.runtime.execute.judged_plan import judged_plan
+from memorywall.runtime.execute.link_rates import COPY_BYTES, link_for, measure_link
+from memorywall.runtime.execute.task_program import backend_of
 from memorywall.workloads import tiled
 from memorywall.workloads.task_graph import TaskGraph, family
 from memorywall.workloads.training_step import training_step

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.measure.harness.native import CallLoop, address_of
 from memorywall.measure.harness.provenance import usable_cores
-from memorywall.workloads.product import Product
+from memorywall.workloads.blas import Product
 
 _ROUTINES = ("sgemm", "dgemm", "sgemv", "dgemv")
 

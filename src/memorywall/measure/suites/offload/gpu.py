@@ -8,7 +8,7 @@ import torch
 from memorywall.measure.harness.libraries import cublas
 from memorywall.measure.harness.native import CallLoop, NativeCall, address_of
 from memorywall.measure.harness.protocol import use_side_stream
-from memorywall.workloads.product import Product
+from memorywall.workloads.blas import Product
 
 
 class Gpu:

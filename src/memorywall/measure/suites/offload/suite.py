@@ -18,8 +18,8 @@ from memorywall.measure.suites.offload.cpu_blas import CpuLibrary, FortranScript
 from memorywall.measure.suites.offload.grid import finer_sizes
 from memorywall.records.offload_times import GPU_LIBRARY, TimedLoop, seconds_for
 from memorywall.records.recorder import Case
-from memorywall.simulate.offload.threshold import offload_threshold
-from memorywall.workloads.product import ITERATIONS, LARGEST_DIMENSION, SHAPES, Product, Shape, shapes_of
+from memorywall.simulate.offload.model import offload_threshold
+from memorywall.workloads.blas import ITERATIONS, LARGEST_DIMENSION, SHAPES, Product, Shape, shapes_of
 
 if TYPE_CHECKING:
     from memorywall.measure.suites.offload.gpu import Gpu

@@ -5,14 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from memorywall.errors import InputError, suggest
-from memorywall.records.foreign.model_config.data import read_data
-from memorywall.records.foreign.model_config.keys import Keys
+from memorywall._base.errors import InputError, suggest
+from memorywall._base.text_file import read_text
+from memorywall.records.foreign.model_config.keys import Keys, read_data
 from memorywall.records.foreign.model_config.quantisation import with_precisions
 from memorywall.records.foreign.model_config.shape import shape_of
 from memorywall.records.foreign.model_config.text_part import text_part
 from memorywall.records.foreign.model_config.towers import TOWER_WORDS, with_towers
-from memorywall.text_file import read_text
 from memorywall.workloads.kernel import FieldError
 from memorywall.workloads.models.transformer import GPT2, Transformer
 

@@ -1,14 +1,60 @@
-"""The values of a model's file, checked as they are asked for."""
+"""The keys of a model's `config.json`: checked as they are read, and recognised under other names."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from functools import cache, lru_cache
 from itertools import product
+from pathlib import Path
 from typing import Any
 
-from memorywall.records.foreign.model_config.other_names import is_synonym, is_typo
+import yaml
+
 from memorywall.workloads.kernel import FieldError
+
+
+@cache
+def read_data(name: str) -> dict[str, Any]:
+    """An entry also gets all the keys of the earlier one that it is `like`."""
+    entries: dict[str, Any] = {}
+    text = Path(__file__).with_name(f"{name}.yaml").read_text(encoding="utf-8")
+    for key, own in yaml.load(text, yaml.CSafeLoader).items():
+        entries[key] = entries[own["like"]] | own if "like" in own else own
+    return entries
+
+
+_LIKENESS_OF_A_TYPO = 0.85
+
+
+@lru_cache(maxsize=4096)
+def _words(key: str) -> frozenset[str]:
+    usual = read_data("other_names")["words"]
+    words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", key))
+    singular = (word if word in usual else word.removesuffix("s") for word in words)
+    return frozenset(" ".join(usual.get(word, word) for word in singular).split())
+
+
+@cache
+def _synonyms(name: str) -> set[frozenset[str]]:
+    return set(map(_words, [name, *read_data("other_names")["names"].get(name, [])]))
+
+
+def is_synonym(key: str, name: str) -> bool:
+    return _words(key) in _synonyms(name)
+
+
+@lru_cache(maxsize=4096)
+def is_typo(key: str, name: str) -> bool:
+    """A further word makes another key, as in `mm_hidden_size`, and is no typo."""
+    if _words(key) > _words(name) or _words(key) < _words(name):
+        return False
+    given, ours = (re.sub(r"[\W_]", "", it.lower()) for it in (key, name))
+    match = SequenceMatcher(None, given, ours)
+    return all(it() >= _LIKENESS_OF_A_TYPO for it in (match.real_quick_ratio, match.ratio))
+
 
 MAX_SIZE = 2**24
 

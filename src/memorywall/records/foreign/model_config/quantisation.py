@@ -9,14 +9,14 @@ from typing import NamedTuple
 from memorywall.records.foreign.model_config.keys import Keys
 from memorywall.records.foreign.model_config.towers import TOWER_WORDS
 from memorywall.workloads.kernel import FieldError
-from memorywall.workloads.models.features import (
+from memorywall.workloads.models.transformer import (
     DecoderBlock,
     HeadAttention,
     LatentAttention,
     LinearAttention,
+    Transformer,
     WeightFormat,
 )
-from memorywall.workloads.models.transformer import Transformer
 
 _FP8, _FP4 = WeightFormat("fp8", narrow_inputs=True), WeightFormat("fp4", narrow_inputs=True)
 # NVIDIA's Model Optimizer names an algorithm.

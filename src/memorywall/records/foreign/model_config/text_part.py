@@ -3,9 +3,7 @@
 import re
 from dataclasses import replace
 
-from memorywall.records.foreign.model_config.data import read_data
-from memorywall.records.foreign.model_config.keys import Keys
-from memorywall.records.foreign.model_config.other_names import is_typo
+from memorywall.records.foreign.model_config.keys import Keys, is_typo, read_data
 
 _TYPE_OF_CLASS = {
     "GPT2LMHeadModel": "gpt2",

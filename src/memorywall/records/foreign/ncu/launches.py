@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from memorywall.errors import InputError
-from memorywall.records.foreign.ncu.page import Page
-from memorywall.records.foreign.ncu.rows import NoTableError, table_rows
+from memorywall._base.errors import InputError
+from memorywall._base.text_file import lines_of, read_text
+from memorywall.records.foreign.ncu.rows import NoTableError, Page, table_rows
 from memorywall.records.foreign.ncu.values import metric_named, read_value, unit_scale
 from memorywall.records.numerals import decimal_marks, read_numeral
-from memorywall.text_file import lines_of, read_text
 
 MAX_BYTES = 2**30
 MAX_LAUNCHES = 3_000_000

@@ -2,13 +2,177 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
-from memorywall.errors import InputError
-from memorywall.records.foreign.ncu.lines import Lines, split_line
-from memorywall.records.foreign.ncu.one_kernel import ONE_KERNEL_START, one_kernel_rows
-from memorywall.records.foreign.ncu.page import CSV_AGAIN, Page, read_header
+from memorywall._base.errors import InputError
 from memorywall.records.foreign.ncu.values import metric_named
+from memorywall.records.tables.table import MAX_COLUMNS, column_key
+
+_MOST_LINES_IN_A_ROW = 20
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """A last cell whose quote never closes is left out."""
+    # As ncu writes it: every cell in quotes, and no quote inside one.
+    if line.startswith('"') and (bare := line.rstrip("\n")).endswith('"'):
+        cells = bare[1:-1].split(f'"{delimiter}"')
+        if line.count('"') == 2 * len(cells):
+            return cells
+    try:
+        return next(csv.reader((line,), delimiter=delimiter, skipinitialspace=True, strict=True), [])
+    except csv.Error:
+        start = line[: csv.field_size_limit()]
+        cells = next(csv.reader((start,), delimiter=delimiter, skipinitialspace=True), [])
+        return cells[:-1] if start != line or line.count('"') % 2 else cells
+
+
+class Lines:
+    """Numbered lines, with a look ahead for the rest of a row that has a line break in a quoted cell."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._unread = enumerate(lines, start=1)
+        self._ahead: deque[tuple[int, str]] = deque()
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        while numbered := (self._ahead.popleft() if self._ahead else next(self._unread, None)):
+            yield numbered
+
+    def finish_row(self, line: str, delimiter: str, widths: range) -> list[str] | None:
+        """The row that `line` starts, if the next lines close its quote and make it one of these widths.
+
+        Only then are those lines used up.
+        """
+        self._ahead.extend(islice(self._unread, _MOST_LINES_IN_A_ROW - len(self._ahead)))
+        following = (text for _, text in self._ahead)
+        reader = csv.reader((line, *following), delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            return None
+        if len(cells) not in widths:
+            return None
+        for _ in range(reader.line_num - 1):
+            self._ahead.popleft()
+        return cells
+
+
+KERNEL_COLUMNS = ("kernel_name", "demangled_name", "function_name")
+CSV_AGAIN = "Save the output of `ncu --csv`, with the details page or the raw page."
+
+
+@dataclass(eq=False)
+class Page:
+    """One table's columns. A details page has a row for each metric, and a raw page a column."""
+
+    delimiter: str
+    quoted: bool
+    width: int
+    launch: int
+    process: int
+    kernel: int
+    name: int | None  # None on a raw page
+    unit: int | None
+    values: list[int]  # every column that holds a metric's value
+    metrics: dict[int, str]  # of a raw page's columns, those that we take
+    units: list[str]  # of a raw page's columns
+
+    def __post_init__(self) -> None:
+        taken = list(self.metrics) if self.name is None else [self.name, self.unit or 0, *self.values]
+        self.needed = 1 + max(self.launch, self.process, self.kernel, *taken)
+        self.widths = range(self.needed, self.width + 1)
+
+
+def name_and_unit(heading: str) -> tuple[str, str]:
+    """The graphical profiler puts each unit in its heading, as in `Duration [us]`."""
+    name, _, unit = heading.lstrip("\ufeff").strip('"').partition("[")
+    return name.strip(), unit.partition("]")[0]
+
+
+def read_header(line: str) -> Page | None:
+    for delimiter in ",;\t|":
+        headings = [name_and_unit(cell) for cell in split_line(line, delimiter)]
+        keys = [column_key(name) for name, _ in headings]
+        kernel = next((keys.index(key) for key in KERNEL_COLUMNS if key in keys), None)
+        values = [index for index, key in enumerate(keys) if "__" in key or metric_named(key)]
+        details = "metric_name" in keys
+        if kernel is None or not (details or values):
+            continue
+        if "invocations" in keys:
+            raise InputError("this is a summary, not a list of launches. Export without --print-summary.")
+        for required in ("ID", "Metric Value") if details else ("ID",):
+            if column_key(required) not in keys:
+                raise InputError(f"the column {required} is missing. {CSV_AGAIN}")
+        return Page(
+            delimiter,
+            quoted=line.startswith('"') and line.rstrip().endswith('"'),
+            width=len(keys),
+            launch=keys.index("id"),
+            process=keys.index("process_id" if "process_id" in keys else "id"),
+            kernel=kernel,
+            name=keys.index("metric_name") if details else None,
+            unit=keys.index("metric_unit") if "metric_unit" in keys else None,
+            values=[keys.index("metric_value")] if details else values,
+            metrics={index: metric for index in values if (metric := metric_named(keys[index]))},
+            units=[unit for _, unit in headings],
+        )
+    return None
+
+
+# Such as `ID,0`.
+ONE_KERNEL_START = re.compile(r'\s*"?ID"?\s*([,;\t|])\s*"?(\d+)"?[,;|\s]*', re.IGNORECASE)
+
+
+class _NamedValue(NamedTuple):
+    """A line of one kernel's export."""
+
+    line: int
+    name: str
+    unit: str
+    value: str
+
+
+def one_kernel_rows(
+    first_line: int, launch: str, lines: Lines, delimiter: str, source: str
+) -> Iterator[tuple[int, Page, list[str]]]:
+    """The lines after `ID,0`, as the rows of a details page. Several such exports may follow each other."""
+    page = read_header("ID,Process ID,Kernel Name,Metric Name,Metric Unit,Metric Value")
+    assert page is not None
+    exports = [[_NamedValue(first_line, "ID", "", launch)]]
+    for entry in _entries(lines, delimiter, source):
+        if column_key(entry.name) == "id":
+            exports.append([])
+        exports[-1].append(entry)
+    for start, *entries in exports:
+        values = {column_key(entry.name): entry.value for entry in entries}
+        kernel = next((values[key] for key in KERNEL_COLUMNS if key in values), None)
+        if kernel is None:
+            raise InputError(f"{source}, row {start.line}: no Function Name follows. Export it again.")
+        # Each export may count from 0, so its first line stands in for the process.
+        identity = [start.value, str(start.line), kernel]
+        yield start.line, page, [*identity, "", "", ""]
+        for entry in entries:
+            if "__" in entry.name or metric_named(entry.name):
+                yield entry.line, page, [*identity, entry.name, entry.unit, entry.value]
+
+
+def _entries(lines: Lines, delimiter: str, source: str) -> Iterator[_NamedValue]:
+    for number, line in lines:
+        cells = split_line(line, delimiter)
+        if line.count('"') % 2:
+            cells = lines.finish_row(line, delimiter, range(2, MAX_COLUMNS)) or cells
+        name, unit = name_and_unit(cells[0] if cells else "")
+        if metric_named(name) and (len(cells) < 2 or "".join(cells[2:]).strip()):
+            raise InputError(
+                f"{source}, row {number}: {name} needs one value. Put quotes around one that holds "
+                f"{delimiter!r}, or export the kernel again."
+            )
+        if len(cells) >= 2:
+            yield _NamedValue(number, name, unit, cells[1])
+
 
 _MAYBE_HEADER = re.compile(r"(kernel|demangled|function)\W?_?name", re.IGNORECASE)
 _NVPROF = re.compile(

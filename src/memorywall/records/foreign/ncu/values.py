@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from memorywall.errors import InputError
+from memorywall._base.errors import InputError
 from memorywall.records.kinds import COUNTER_METRICS
 from memorywall.records.numerals import OTHER_MARK, TWO_WAYS, read_numeral
 

@@ -11,7 +11,7 @@ from memorywall.records.foreign.trace.events import (
     UNSTATED,
     TraceEvent,
 )
-from memorywall.workloads.aten.names import NAMES
+from memorywall.workloads.aten.launches import NAMES
 from memorywall.workloads.aten.recording import Operator, View, views_in, with_views
 from memorywall.workloads.aten.rules import rule_for
 

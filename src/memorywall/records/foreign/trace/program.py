@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from memorywall.errors import InputError, note
+from memorywall._base.errors import InputError, note
 from memorywall.records.foreign.trace.events import MODULE_PREFIX, NCCL, TRANSFERS, Events, TraceEvent
 from memorywall.records.foreign.trace.operators import (
     OperatorFinder,
@@ -21,8 +21,7 @@ from memorywall.records.foreign.trace.operators import (
 from memorywall.records.program_file import TorchProgram
 from memorywall.workloads.aten.lowering import OperatorCall, lowered
 from memorywall.workloads.aten.recording import Operator, Recording, Storage, View, views_in, with_views
-from memorywall.workloads.aten.rules import launches_of
-from memorywall.workloads.aten.unknown import barely_touched
+from memorywall.workloads.aten.rules import barely_touched, launches_of
 from memorywall.workloads.ops.host_copy import HostCopy
 from memorywall.workloads.program import Footprint, UnknownWork
 

@@ -1,0 +1,1 @@
+"""What every package needs: errors, units, text files, workers and compilation."""

@@ -1,0 +1,210 @@
+"""Makes a routine's machine code: `python -m memorywall._base.compiling.lowering MODULE NAME OUTPUT`.
+
+It runs as a process of its own, since it changes settings of Numba and of LLVM that hold for a whole one.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from inspect import isfunction
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.core.typing.ctypes_utils import from_ctypes
+from numba.core.typing.templates import ConcreteTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, overload, type_callable
+
+from memorywall._base.compiling import formulas, routines
+from memorywall._base.parallel import collect_seldom
+
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+# Products may fuse with sums, and quotients become products.
+_FAST = {"contract", "arcp", "nsz"}
+# Such a quotient may be a last bit off, which must not carry it past a whole number.
+_NUDGE = 2.0**-50
+_lowered: set[Callable] = {routines.table_of}
+
+
+def machine_code(routine: routines.Routine) -> bytes:
+    for callee in set(filter(isfunction, routine.used.values())) - _lowered:
+        _form_of(callee)(callee)
+    signature = numba.void(*map(from_ctypes, routine.c_types))
+    options: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": _FAST}
+    built = numba.cfunc(signature, **options)(routine.function)
+    module, target = llvm.parse_assembly(built.inspect_llvm()), routines.this_processor()
+    # Numba's wrapper reports exceptions to Python. With all in view, LLVM sees that there are none.
+    for part in (*module.functions, *module.global_variables):
+        if part.name == built.native_name:
+            part.name = routines.SYMBOL
+        elif not part.is_declaration and not part.name.startswith("llvm."):
+            part.linkage = "internal"
+    llvm.set_option("", f"-force-vector-width={routines.VECTOR}")
+    passes = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(module, passes)
+    if any(part.name.startswith("numba_") for part in module.functions):
+        raise TypeError(f"the routine {routine.function.__name__} may raise an exception.")
+    return target.emit_object(module)
+
+
+def _form_of(function: Callable) -> Callable[[Callable], Callable]:
+    """Decorates what stands for `function` in a routine. One that returns something is always inlined."""
+
+    def register(form: Callable) -> Callable:
+        is_inlined = form.__annotations__["return"] is not None
+        options: Any = _OPTIONS | {"fastmath": _FAST, "forceinline": is_inlined}
+        overload(function, jit_options=options, strict=False)(lambda *_, **__: form)
+        _lowered.add(function)
+        return form
+
+    return register
+
+
+def _instruction(function: Callable, *inputs: Any) -> Callable[[Callable], None]:
+    """Decorates what builds `function` from LLVM's instructions. That compiles far sooner than a form."""
+
+    def register(build: Callable) -> None:
+        signature = numba.float64(*inputs)
+        infer_global(function)(type("Typing", (ConcreteTemplate,), {"cases": [signature], "key": function}))
+        lower_builtin(function, *inputs)(lambda context, builder, _, arguments: build(builder, *arguments))
+        _lowered.add(function)
+
+    return register
+
+
+@_instruction(formulas.where, numba.float64, numba.float64, numba.float64)
+def _where(builder: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("!=", condition, condition.type(0)), then, otherwise)
+
+
+@_instruction(formulas.maximum, numba.float64, numba.float64)
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_instruction(formulas.minimum, numba.float64, numba.float64)
+def _minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_form_of(formulas.parts)
+def _parts(whole: float, part: float) -> float:
+    return np.ceil(whole * (1 - _NUDGE) / part)
+
+
+@_form_of(formulas.full_parts)
+def _full_parts(whole: float, part: float) -> float:
+    return np.floor(whole * (1 + _NUDGE) / part)
+
+
+@_form_of(formulas.sqrt)
+def _sqrt(value: float) -> float:
+    return math.sqrt(value)
+
+
+@_form_of(formulas.power)
+def _power(base: float, exponent: float) -> float:
+    return formulas.exp(exponent * formulas.log(base))
+
+
+def _series(function: Callable, start: float, end: float, terms: int) -> tuple[float, ...]:
+    fitted = np.polynomial.Chebyshev.interpolate(function, terms - 1, (start, end))
+    return tuple(map(float, fitted.convert(kind=np.polynomial.Polynomial).coef))
+
+
+# The C library's logarithm and exponential take one number at a time. These are good to ten digits, and
+# compile to vector instructions.
+_ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
+_LOG_SERIES = _series(lambda x: np.log1p(x) / x, 0.5**0.5 - 1, 2**0.5 - 1, 12)
+_EXP_SERIES = _series(np.exp2, -0.5, 0.5, 8)
+_ROUNDER = 1.5 * 2**52  # adding it leaves a whole number in the last bits
+
+
+@numba.njit(forceinline=True, fastmath=_FAST, **_OPTIONS)
+def _cubic(x: float, c: tuple[float, ...]) -> float:
+    """A series goes in runs of four terms, which the processor works on side by side."""
+    return c[0] + x * c[1] + x * x * (c[2] + x * c[3])
+
+
+@_form_of(formulas.log)
+def _log(value: float) -> float:
+    bits = np.float64(value).view(np.int64)
+    doublings = (bits - _ROOT_HALF_BITS) >> 52
+    x, c = np.int64(bits - (doublings << 52)).view(np.float64) - 1, _LOG_SERIES
+    series = _cubic(x, c[:4]) + x**4 * (_cubic(x, c[4:8]) + x**4 * _cubic(x, c[8:]))
+    return np.int32(doublings) * math.log(2) + x * series
+
+
+@_form_of(formulas.exp)
+def _exp(value: float) -> float:
+    # Held to where products of results are still ordinary numbers. Smaller ones are very slow.
+    doublings = formulas.minimum(formulas.maximum(value / math.log(2), -200.0), 1000.0)
+    rounded = doublings + _ROUNDER
+    scale = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    x = doublings - (rounded - _ROUNDER)
+    return scale * (_cubic(x, _EXP_SERIES[:4]) + x**4 * _cubic(x, _EXP_SERIES[4:]))
+
+
+@type_callable(routines.table_of)
+def _type_table(typing: Any) -> Callable:
+    return lambda numbers, rows, columns: numba.types.Array(numbers.dtype, 2, "C")
+
+
+@lower_builtin(routines.table_of, numba.types.CPointer, numba.intp, numba.intp)
+def _table_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    numbers, *shape = arguments
+    table, size = context.make_array(signature.return_type)(context, builder), shape[0].type(8)
+    strides = [builder.mul(shape[1], size), size]
+    context.populate_array(table, data=numbers, shape=shape, strides=strides, itemsize=size, meminfo=None)
+    return table._getvalue()
+
+
+def _addresses(builder: Any, count: int, numbers: Any, start: Any, stride: Any) -> list[Any]:
+    first = builder.gep(numbers, [start], inbounds=True)
+    return [builder.gep(first, [builder.mul(stride, stride.type(it))], inbounds=True) for it in range(count)]
+
+
+@intrinsic
+def _loaded(typing: Any, kind: Any, numbers: Any, start: Any, stride: Any) -> Any:
+    record = numba.types.NamedUniTuple(numba.float64, len(kind.instance_class._fields), kind.instance_class)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = [builder.load(it) for it in _addresses(builder, len(record), *arguments[1:])]
+        return context.make_tuple(builder, record, values)
+
+    return record(kind, numbers, numba.intp, numba.intp), build
+
+
+@intrinsic
+def _stored(typing: Any, values: Any, numbers: Any, start: Any, stride: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for place, address in enumerate(_addresses(builder, len(values), *arguments[1:])):
+            value = builder.extract_value(arguments[0], place)
+            builder.store(context.cast(builder, value, values[place], numba.float64), address)
+        return context.get_dummy_value()
+
+    return numba.void(values, numbers, numba.intp, numba.intp), build
+
+
+@_form_of(routines.read)
+def _read(kind: type, numbers: Any, start: int, stride: int) -> Any:
+    return _loaded(kind, numbers, start, stride)  # type: ignore[call-arg]
+
+
+@_form_of(routines.write)
+def _write(values: tuple, numbers: Any, start: int, stride: int) -> Any:
+    return _stored(values, numbers, start, stride)  # type: ignore[call-arg]
+
+
+if __name__ == "__main__":
+    collect_seldom()
+    module_name, routine_name, output = sys.argv[1:]
+    Path(output).write_bytes(machine_code(getattr(import_module(module_name), routine_name)))

@@ -1,0 +1,173 @@
+"""Routines: functions that Numba compiles once, and that later processes load without it.
+
+Importing Numba takes longer than all the rest of a prediction. So a routine's machine code is kept in a file,
+under a digest of all that it is made from. A routine may call any plain function of this package. It takes
+numbers and arrays, returns nothing, and can neither allocate nor raise.
+"""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from inspect import isfunction, signature
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NewType, TypeVar
+
+import llvmlite.binding as llvm
+import numpy as np
+from platformdirs import user_cache_path
+
+from memorywall._base.compiling import say_compiling
+
+# Contiguous arrays. Within a routine each is a bare address, which `table_of` gives a shape.
+Floats = NewType("Floats", np.ndarray)
+Ints = NewType("Ints", np.ndarray)
+_C_TYPES = {
+    int: ctypes.c_int64,
+    float: ctypes.c_double,
+    Floats: ctypes.POINTER(ctypes.c_double),
+    Ints: ctypes.POINTER(ctypes.c_int64),
+}
+_ADDRESS = ctypes.POINTER(ctypes.c_ubyte)
+_first_byte: Callable[[Any], Any] = ctypes.c_ubyte.from_buffer
+SYMBOL = "routine"
+VECTOR = 16  # the turns of a loop that run as one, where they can
+
+_Record = TypeVar("_Record", bound=tuple)
+
+
+def table_of(numbers: Any, rows: int, columns: int) -> np.ndarray:
+    return numbers.reshape(-1)[: rows * columns].reshape(rows, columns)
+
+
+def read(kind: type[_Record], numbers: Any, start: int, stride: int) -> _Record:
+    """A named tuple of the numbers from `start` on. It is a copy, so a loop can keep it in registers."""
+    return kind(*numbers.reshape(-1)[start::stride][: len(kind._fields)])  # type: ignore[attr-defined]
+
+
+def write(values: tuple, numbers: Any, start: int, stride: int) -> None:
+    numbers.reshape(-1)[start::stride][: len(values)] = values
+
+
+def packed(records: Iterable[Any]) -> np.ndarray:
+    return np.array(records, float)
+
+
+class Routine:
+    """Decorates a function. That stays as `function`, which runs in Python too, for a debugger."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self.c_types = [_C_TYPES[it.annotation] for it in signature(function).parameters.values()]
+        self.code: bytes | None = None
+        _routines.append(self)
+
+    def __call__(self, *arguments: Any) -> None:
+        self._loaded(*[_first_byte(it) if type(it) is np.ndarray else it for it in arguments])
+
+    @cached_property
+    def used(self) -> dict[str, Any]:
+        return _used_by(self.function, {})
+
+    @cached_property
+    def _loaded(self) -> Callable[..., None]:
+        compile_routines()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), this_processor())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(self.code))
+        self._engine.finalize_object()
+        taken = [it if it in (ctypes.c_int64, ctypes.c_double) else _ADDRESS for it in self.c_types]
+        return ctypes.CFUNCTYPE(None, *taken)(self._engine.get_function_address(SYMBOL))
+
+    @cached_property
+    def path(self) -> Path:
+        folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("memorywall"))
+        return folder / f"{self.function.__name__}-{_digest(self.used.values())}.bin"
+
+
+_routines: list[Routine] = []
+
+
+def compile_routines() -> None:
+    """Gives each imported routine its code. Those that have none on disk are compiled side by side."""
+    for routine in _routines:
+        routine.code = routine.code or _kept(routine.path)
+    if missing := [routine for routine in _routines if routine.code is None]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        say_compiling()
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(_compile, missing))
+
+
+def _compile(routine: Routine) -> None:
+    names = "memorywall._base.compiling.lowering", routine.function.__module__, routine.function.__name__
+    # `lowering` optimises the whole, so Numba need not.
+    settings = {"NUMBA_OPT": "0", "NUMBA_LOOP_VECTORIZE": "0"}
+    settings |= {"NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    with TemporaryDirectory() as folder:
+        output = Path(folder, "routine.o")
+        # -P keeps the files of the current folder from being taken for modules.
+        command = [sys.executable, "-P", "-m", *names, str(output)]
+        done = subprocess.run(command, env=os.environ | settings, capture_output=True)
+        if done.returncode:
+            raise RuntimeError(f"{names[-1]} did not compile.\n{done.stderr.decode(errors='replace')}")
+        routine.code = output.read_bytes()
+    _keep(routine.code, routine.path)
+
+
+def this_processor() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_default_triple().create_target_machine(*_processor(), opt=3, jit=True)
+
+
+def _processor() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _used_by(function: Callable, found: dict[str, Any]) -> dict[str, Any]:
+    """It, and every global that it or a function that it calls names."""
+    found[f"{function.__module__}.{function.__name__}"] = function
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if not isfunction(value):
+            found[f"{function.__module__}.{name}"] = value
+        elif f"{value.__module__}.{value.__name__}" not in found:
+            _used_by(value, found)
+    return found
+
+
+def _digest(used: Iterable[Any]) -> str:
+    files = {str(it) for it in Path(__file__).parent.glob("*.py")}
+    facts: list[Any] = [_processor(), llvm.llvm_version_info]
+    for value in used:
+        if isfunction(value):
+            files.add(value.__code__.co_filename)
+        else:
+            facts.append(value if isinstance(value, int | float | tuple) else getattr(value, "_fields", ()))
+    sources = sorted(Path(it).read_bytes() for it in files)
+    return hashlib.sha256(b"".join([repr(facts).encode(), *sources])).hexdigest()[:20]
+
+
+def _kept(path: Path) -> bytes | None:
+    """A file starts with its code's checksum, since damaged code would crash the process."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, code = content[:32], content[32:]
+    return code if hashlib.sha256(code).digest() == checksum else None
+
+
+def _keep(code: bytes, path: Path) -> None:
+    """Where there is no folder to write to, each process compiles for itself."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(hashlib.sha256(code).digest() + code)
+        draft.replace(path)

@@ -1,0 +1,63 @@
+"""The launches of a Nsight Compute export, set against a device's bandwidths."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from memorywall._base.units import SECTOR_BYTES
+from memorywall.hardware.device import Device
+from memorywall.records.foreign.ncu.launches import read_launches
+from memorywall.records.foreign.ncu.values import DURATION
+from memorywall.records.kinds import COUNTER_METRICS
+
+LEVELS = ("dram", "l2")
+_LONGEST_NAME = 300
+
+
+def read_profile(export: Path | None) -> pd.DataFrame:
+    """A row for each launch: kernel, seconds, dram_bytes and l2_bytes, with NaN for what the export lacks."""
+    launches = read_launches(export) if export else []
+
+    def column(metric: str) -> np.ndarray:
+        return np.array([launch.metrics.get(metric, np.nan) for launch in launches], float)
+
+    counts = {name: column(metric) for name, metric in COUNTER_METRICS.items()}
+    nanoseconds = column(DURATION)
+    return pd.DataFrame(
+        {
+            "kernel": pd.Series([launch.kernel for launch in launches], dtype=object),
+            "seconds": np.where(nanoseconds > 0, nanoseconds / 1e9, np.nan),
+            "dram_bytes": counts["dram_read_bytes"] + counts["dram_write_bytes"],
+            "l2_bytes": counts["l2_sectors"] * SECTOR_BYTES,
+        }
+    )
+
+
+def rank_kernels(launches: pd.DataFrame, device: Device) -> pd.DataFrame:
+    """A row for each kernel name, longest total time first.
+
+    A level's share is the bytes over the time, of the launches that have both, over its bandwidth.
+    """
+    by_kernel = launches.groupby("kernel", sort=False)
+    kernels = by_kernel.sum(min_count=1).assign(launches=by_kernel.size())
+    kernels["time_share"] = kernels["seconds"] / kernels["seconds"].sum()
+    for level in LEVELS:
+        timed = launches.dropna(subset=["seconds", f"{level}_bytes"]).groupby("kernel").sum()
+        rates = timed[f"{level}_bytes"] / timed["seconds"]
+        kernels[f"{level}_share"] = rates.reindex(kernels.index) / getattr(device, level).bandwidth
+    kernels = kernels.sort_values(["seconds", "dram_bytes"], ascending=False, kind="stable").reset_index()
+    return kernels.assign(rank=np.arange(1, len(kernels) + 1))
+
+
+def sample_launches(launches: pd.DataFrame, kernels: pd.DataFrame, most: int) -> pd.DataFrame:
+    """Up to `most` launches of each of these kernels, evenly spaced, with its rank in place of its name."""
+    ranked = launches.merge(kernels[["kernel", "rank"]]).drop(columns="kernel")
+    by_rank = ranked.groupby("rank")
+    return ranked[by_rank.cumcount() * most % by_rank["rank"].transform("size") < most]
+
+
+def printable(name: str) -> str:
+    """Templates make names of many kilobytes, and neither netCDF nor SVG can hold a control character."""
+    short = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    return "".join(letter if letter.isprintable() else "\ufffd" for letter in short)

@@ -1,1 +1,0 @@
-"""What `explain`, `compare`, `llm` and `offload` answer, as data."""

@@ -1,0 +1,1 @@
+"""Records the user's PyTorch code, and runs it under a plan."""

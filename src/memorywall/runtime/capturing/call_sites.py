@@ -1,0 +1,69 @@
+"""Where an operator is called from: the user's line, the module, and the pass."""
+
+import contextlib
+import os
+import traceback
+from bisect import bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+_PACKAGES = Path(torch.__file__).parent, Path(__file__).parents[1]
+_OURS = (*(f"{it}{os.sep}" for it in _PACKAGES), contextlib.__file__)
+
+
+def outside_frames() -> list[traceback.FrameSummary]:
+    """Those that are neither PyTorch's nor capturing's, innermost last."""
+    return [it for it in traceback.extract_stack() if not it.filename.startswith(_OURS)]
+
+
+def users_line(frames: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost of the user's own, for a message."""
+    own = next((it for it in reversed(frames) if not is_installed(it)), frames[-1])
+    within = "" if own is frames[-1] else f", within {frames[-1].filename}, line {frames[-1].lineno}"
+    return f"{own.filename}, line {own.lineno} ({own.line or own.name}){within}"
+
+
+def is_installed(frame: traceback.FrameSummary) -> bool:
+    """Whether it is a library's, and not the user's own."""
+    return "-packages" in frame.filename
+
+
+class Places:
+    def __init__(self) -> None:
+        self.in_optimiser = False
+        self._names: dict[torch.nn.Module, str] = {}
+        self._stack = [""]
+        # Autograd numbers its nodes as it makes them. From each of these numbers on, they were this module's.
+        self._numbers, self._modules = [0], [""]
+
+    def enter(self, module: torch.nn.Module) -> bool:
+        """Whether neither it nor a module that holds it was seen before."""
+        if is_new := module not in self._names:
+            for name, inner in module.named_modules():
+                kind = type(inner).__name__
+                self._names.setdefault(
+                    inner, f"{name} ({kind})" if name.rpartition(".")[2].isdigit() else name or kind
+                )
+        self._stack.append(self._names[module])
+        self._mark()
+        return is_new
+
+    def leave(self) -> None:
+        self._stack.pop()
+        self._mark()
+
+    def _mark(self) -> None:
+        self._numbers.append(torch.autograd._get_sequence_nr())
+        self._modules.append(self._stack[-1])
+
+    def now(self) -> tuple[str, str]:
+        """A gradient's work belongs to the module whose forward pass it undoes."""
+        if (node := torch._C._current_autograd_node()) is None:
+            return self._stack[-1], "optimiser" if self.in_optimiser and not self._stack[-1] else "forward"
+        if "AccumulateGrad" in node.name():
+            return "", "backward"
+        return self._stack[-1] or self._modules[
+            bisect_right(self._numbers, node._sequence_nr()) - 1
+        ], "backward"

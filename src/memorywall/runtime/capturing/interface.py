@@ -1,0 +1,157 @@
+"""What Python code sees of a tensor while it is captured: one on a GPU, whose data is on `meta`.
+
+Each tensor stays the same object. So an optimiser still knows its parameters, and hooks still run.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn, Self
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from memorywall._base.errors import InputError
+from memorywall.runtime.capturing.recorder import OperatorRecorder
+from memorywall.runtime.capturing.storages import Storages
+
+
+class StandIns:
+    def __init__(self, storages: Storages, stack: ExitStack) -> None:
+        self._storages, self._stack = storages, stack
+        self.real_device = torch.device("meta")  # where the function would really have run
+
+    def replace(self, tensor: Tensor, even_a_number: bool = False) -> None:
+        """A lone number on the CPU stays there, as it would beside a GPU."""
+        if type(tensor).__name__ == "CausalBias":  # it only names a mask, and its numbers are never read
+            return
+        if self._storages.holds(tensor):
+            return
+        is_number = tensor.is_cpu and not (tensor.dim() or (tensor.requires_grad and tensor.is_leaf))
+        if is_number and not even_a_number:
+            return
+        if not tensor.is_meta and self.real_device.type != "cuda":
+            self.real_device = tensor.device
+        self._stack.enter_context(self._standing_in(tensor))
+        self._storages.place_of(tensor)
+        if tensor.grad_fn:
+            self._stack.enter_context(tensor.grad_fn.register_prehook(refuse_earlier_graph))
+
+    @contextmanager
+    def _standing_in(self, tensor: Tensor) -> Iterator[None]:
+        is_inference = tensor.is_inference()
+        with _disable_current_modes(), torch.inference_mode(is_inference):
+            data, gradient = tensor.data, tensor.grad if tensor.is_leaf else None
+            version = None if is_inference else tensor._version
+            _refill(tensor, self._storages.twin_of(tensor), None)
+        try:
+            yield
+        finally:
+            with torch.inference_mode(is_inference):
+                _refill(tensor, data, gradient)
+            if version is not None:  # a graph that waits for its backward pass checks this
+                torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+def _refill(tensor: Tensor, data: Tensor, gradient: Tensor | None) -> None:
+    tensor.data = data
+    if tensor.is_leaf:
+        tensor.grad = gradient
+
+
+def refuse_earlier_graph(_: Any) -> NoReturn:
+    raise InputError(
+        "the backward pass leads to a tensor that was computed before the function was called. "
+        "Compute it inside the function, or detach it."
+    )
+
+
+_META = torch.device("meta")
+_ANSWERS = {
+    Tensor.device.__get__: torch.device("cuda", 0),
+    Tensor.is_cuda.__get__: True,
+    Tensor.is_meta.__get__: False,
+    Tensor.get_device: 0,
+}
+_READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+_FROM_NUMBERS = (torch.tensor, torch.as_tensor, torch.asarray)
+_IF_ALL_IS_FINITE = {"isinf": False, "isnan": False, "isfinite": True}
+
+
+class AsOnGpu(TorchFunctionMode):
+    def __init__(self, stand_ins: StandIns, recorder: OperatorRecorder) -> None:
+        super().__init__()
+        self._stand_ins, self._recorder, self._patches = stand_ins, recorder, ExitStack()
+
+    def __enter__(self) -> Self:
+        run_backward = torch.autograd._engine_run_backward
+
+        def backward(*arguments: Any, **named: Any) -> Any:
+            """PyTorch has left this mode by now, but hooks and checkpoints run more of the user's code."""
+            TorchFunctionMode.__enter__(self)
+            try:
+                return run_backward(*arguments, **named)
+            finally:
+                TorchFunctionMode.__exit__(self, None, None, None)
+                self._recorder.storages.label_gradients()
+
+        self._patches.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._patches.close()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        self._replace((*args, *kwargs.values()))
+        first: Any = args[0] if args else None
+        is_on_device = isinstance(first, Tensor) and first.is_meta
+        if is_on_device and func in _ANSWERS:
+            return _ANSWERS[func]
+        if is_on_device and func in _READERS:
+            return func(self._recorder.value(first, "a list or an array"), *args[1:], **kwargs)
+        if is_on_device and func is Tensor.__format__ and args[1] and not first.dim():
+            return format(first.item(), args[1])
+        if func is Tensor.to and args[1:2] and type(args[1]) is int:  # a GPU's number
+            return first.to(_META, *args[2:], **kwargs)
+        if func is Tensor.cuda or (is_on_device and func in (Tensor.cpu, Tensor.pin_memory)):
+            return first.to(_META)
+        if func is Tensor.new_tensor:
+            func, args, kwargs = (
+                torch.tensor,
+                args[1:],
+                {"dtype": first.dtype, "device": first.device} | kwargs,
+            )
+        # Code for the CPU names it as its device, and code for a GPU has few results to send back.
+        if func is Tensor.to:
+            args = [
+                _META if isinstance(it, str | torch.device) and (is_on_device or _is_gpu(it)) else it
+                for it in args
+            ]
+        if kwargs.get("device") is not None and (is_on_device or _is_gpu(kwargs["device"])):
+            if func in _FROM_NUMBERS and not is_on_device:  # on `meta`, the numbers would be lost
+                return _moved(func(*args, **kwargs | {"device": "cpu"}))
+            kwargs["device"] = _META
+        result = func(*args, **kwargs)
+        if is_on_device and (name := getattr(func, "__name__", "")) in _IF_ALL_IS_FINITE:
+            storages = self._recorder.storages
+            storages.all[storages.place_of(result)].assumed = _IF_ALL_IS_FINITE[name]
+        return result
+
+    def _replace(self, values: Any) -> None:
+        for value in values:
+            if isinstance(value, Tensor):
+                self._stand_ins.replace(value)
+            elif isinstance(value, list | tuple):
+                self._replace(value)
+
+
+def _is_gpu(device: Any) -> bool:
+    return not str(device).startswith("cpu")
+
+
+def _moved(tensor: Tensor) -> Tensor:
+    return tensor.detach().to(_META).requires_grad_(tensor.requires_grad)

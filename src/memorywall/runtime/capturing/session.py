@@ -1,0 +1,145 @@
+"""Runs a function under everything that capturing needs, and puts all back afterwards."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from threading import Lock
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils._pytree import tree_leaves
+
+from memorywall._base.errors import InputError, note
+from memorywall.runtime.capturing.attention import special_masks
+from memorywall.runtime.capturing.call_sites import Places
+from memorywall.runtime.capturing.cuda_rules import cuda_rules
+from memorywall.runtime.capturing.file_guard import guarding_files
+from memorywall.runtime.capturing.interface import AsOnGpu, StandIns
+from memorywall.runtime.capturing.originals import Originals
+from memorywall.runtime.capturing.recorder import OperatorRecorder
+from memorywall.runtime.capturing.steady_state import FunctionCall, steady_period
+from memorywall.workloads.aten.recording import Operator, Recording, views_in
+
+_CAPTURING = Lock()  # PyTorch is patched for the whole process
+
+
+def record(function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]) -> Recording:
+    if not _CAPTURING.acquire(blocking=False):
+        raise InputError("another capture is running in this process. Capture one function at a time.")
+    with ExitStack() as stack:
+        stack.callback(_CAPTURING.release)
+        stack.enter_context(cuda_rules())
+        stack.enter_context(special_masks())
+        return _Session(stack).record(function, arguments, named)
+
+
+class _Session:
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack, self.originals, self.places = stack, Originals(), Places()
+        self.recorder = OperatorRecorder(self.places, self.originals)
+        self.stand_ins = StandIns(self.recorder.storages, stack)
+        self._calls, self._written, self._stepped = 0, set[str](), set[int]()
+        self._ignored = torch._C.DisableTorchFunction
+
+    def record(
+        self, function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]
+    ) -> Recording:
+        stack, modules = self.stack, torch.nn.modules.module
+        stack.push(self._mend_caches)
+        stack.callback(self.originals.restore)
+        self.originals.keep(function, arguments, named)
+        for place, tensor in enumerate(tree_leaves((arguments, named))):
+            self._label(tensor, f"input {place + 1}", "inputs")
+        if isinstance(owner := getattr(function, "__self__", None), torch.nn.Module):  # as for model.forward
+            self._enter_module(owner, ())
+            self.places.leave()
+        for hook in (
+            modules.register_module_forward_pre_hook(self._enter_module),
+            modules.register_module_forward_hook(lambda *_: self.places.leave(), always_call=True),
+            register_optimizer_step_pre_hook(self._enter_optimiser),
+            register_optimizer_step_post_hook(self._leave_optimiser),
+        ):
+            stack.enter_context(hook)
+        with AsOnGpu(self.stand_ins, self.recorder), self.recorder:
+            period = steady_period(
+                partial(self._call, function, arguments, named), self._optimisers, self.originals.numbers
+            )
+        return self.recorder.recording_of(period)
+
+    def _call(
+        self, function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]
+    ) -> FunctionCall:
+        start = self.recorder.start_call()
+        self._calls += 1
+        self._stepped.clear()
+        with guarding_files(self._written, only_those=self._calls > 2):
+            result = function(*arguments, **named)
+        alive, operators = self.recorder.storages.alive(), self.recorder.operators[start:]
+        del result  # the caller holds it to the end of the call
+        is_by_hand = not self._optimisers() and self._updates_by_hand(operators)
+        return FunctionCall(start, operators, alive, frozenset([0] if is_by_hand else self._stepped))
+
+    def _optimisers(self) -> set[int]:
+        """The identities of the optimisers that the function can reach."""
+        return {key for key, it in self.originals.seen.items() if issubclass(type(it), torch.optim.Optimizer)}
+
+    def _updates_by_hand(self, operators: Sequence[Operator]) -> bool:
+        """Whether, after the backward pass, a user's tensor as large as a gradient is changed in place."""
+        gradient_sizes, storages = set[int](), self.recorder.storages.all
+        for operator in operators:
+            if operator.phase == "backward":
+                gradient_sizes.update(view.elements for view in views_in(operator.results))
+            elif operator.base_name.endswith("_") and any(
+                storages[view.storage].first < 0 and view.elements in gradient_sizes - {1}
+                for view in views_in(operator.arguments[:1])
+            ):
+                return True
+        return False
+
+    def _mend_caches(self, error: type[BaseException] | None, *_: Any) -> None:
+        """The function may have left a tensor where nothing puts it back, as in an `lru_cache`."""
+        if (device := self.stand_ins.real_device).type == "meta":
+            return
+        torch.clear_autocast_cache()
+        for tensor in self.recorder.storages.outliving():
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    numbers = self.recorder.value(tensor, "").to(device)
+            except InputError:
+                if not error:  # whose traceback holds tensors too
+                    note("the function kept a result in a cache, and that has no numbers. Clear the cache.")
+            else:
+                tensor.data = numbers
+
+    def _label(self, tensor: Any, name: str, kind: str) -> None:
+        if isinstance(tensor, torch.Tensor):
+            with self._ignored():
+                self.stand_ins.replace(tensor, even_a_number=kind == "weights")
+                if tensor.is_meta:
+                    self.recorder.storages.label(tensor, name, kind)
+                    self.recorder.storages.watch_gradient(tensor, name)
+
+    def _enter_module(self, module: torch.nn.Module, _: Any) -> None:
+        if self.places.enter(module):
+            self.originals.keep(module)
+            for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+                self._label(tensor, name, "weights")
+
+    def _enter_optimiser(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
+        self.originals.keep(optimiser)
+        self.places.in_optimiser = True
+        self._stepped.add(id(optimiser))
+        self._label_state(optimiser)
+
+    def _leave_optimiser(self, optimiser: torch.optim.Optimizer, *_: Any) -> None:
+        self.places.in_optimiser = False
+        self._label_state(optimiser)
+
+    def _label_state(self, optimiser: torch.optim.Optimizer) -> None:
+        for group in optimiser.param_groups:
+            for parameter in group["params"]:
+                self._label(parameter, "a parameter", "weights")
+        for state in optimiser.state.values():
+            for key, tensor in state.items():
+                self._label(tensor, key, "optimiser state")

@@ -1,0 +1,167 @@
+"""The values in a tensor, where Python asks for them or where they index another."""
+
+import traceback
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from memorywall._base.errors import InputError, note
+from memorywall._base.units import DRAM_BURST_BYTES, SECTOR_BYTES
+from memorywall.runtime.capturing.call_sites import is_installed, outside_frames, users_line
+from memorywall.runtime.capturing.replay import over, overload_of, prepared
+from memorywall.runtime.capturing.storages import Storages, Tracked
+from memorywall.workloads.aten.lookups import WARP, WINDOW, IndexedAxis, indexed_axes
+from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, views_in
+
+_MOST_BYTES = 2**30
+
+
+def history_of(view: View, operators: Sequence[Operator], storages: Storages) -> tuple[set[int], list[int]]:
+    """The storages that a tensor's numbers depend on, and the places of the operators, latest first."""
+    needed, steps = {view.storage}, []
+    for place in reversed(range(len(operators))):
+        written = {it.storage for it in written_by(operators[place])} & needed
+        if any(storages.all[it].assumed is None for it in written):
+            steps.append(place)
+            needed.update(
+                it.storage for it in views_in((operators[place].arguments, operators[place].results))
+            )
+    return needed, steps
+
+
+def value_of(view: View, operators: Sequence[Operator], storages: Storages, use: str) -> Tensor:
+    """Runs, on the CPU, just those of the operators that led to it. `use` says what wants the numbers."""
+    needed, steps = history_of(view, operators, storages)
+    tracked = {place: storages.all[place] for place in needed}
+    views = [view, *(it for place in steps for it in views_in(operators[place].arguments))]
+    *_, asker = frames = outside_frames()
+    in_transformers = "transformers" in Path(asker.filename).parts
+    data = [it for it in views if _is_data(it, tracked[it.storage], in_transformers)]
+    # The library looks for padding in masks and tokens, in code that its user cannot change.
+    is_assumed = in_transformers and not any(it.is_floating for it in data)
+    if (data and not is_assumed) or sum(it.bytes for it in tracked.values()) > _MOST_BYTES:
+        raise InputError(_advice(use, frames, {tracked[it.storage].name: it for it in data}))
+    memory = {place: _bytes_of(it) for place, it in tracked.items()}
+    for unknown in data:
+        note(
+            "transformers asked what is in a mask or in tokens on `meta`. They are taken to have no padding."
+        )
+        over(memory[unknown.storage], unknown).fill_(1)
+    for place, operator in ((it, operators[it]) for it in reversed(steps)):
+        torch.default_generator.manual_seed(place)  # so that a second question gets the same draws
+        results = tree_leaves(prepared(operator, lambda it: over(memory[it.storage], it), "cpu")())
+        for recorded, result in zip(operator.results or (), results, strict=False):
+            if recorded:
+                over(memory[recorded.storage], recorded).copy_(result)
+    return over(memory[view.storage], view)
+
+
+def _is_data(view: View, tracked: Tracked, in_transformers: bool) -> bool:
+    """Floats are, but for a mask: of zeros and minus infinity, or for transformers of zeros and ones."""
+    if tracked.first >= 0 or tracked.known is None or not tracked.is_data:
+        return tracked.first < 0 and tracked.known is None
+    numbers = over(tracked.known, view)
+    marked = numbers == (1 if in_transformers else -torch.inf)
+    return not (marked.any() and (marked | (numbers == 0)).all())
+
+
+def written_by(operator: Operator) -> list[View]:
+    written = list(views_in(operator.results))
+    if operator.base_name.endswith("_") and not written:
+        formals = overload_of(operator)._schema.arguments
+        changed = (it for formal, it in zip(formals, operator.arguments, strict=True) if formal.alias_info)
+        return list(views_in(tuple(changed)))
+    return written
+
+
+def _bytes_of(tracked: Tracked) -> Tensor:
+    if tracked.known is not None:
+        return tracked.known.to("cpu", copy=True)
+    return torch.full((tracked.bytes,), bool(tracked.assumed), dtype=torch.uint8)
+
+
+def _advice(use: str, frames: Sequence[traceback.FrameSummary], data: dict[str, View]) -> str:
+    if data and not any(it.is_floating for it in data.values()):
+        mend = "Give that tensor on the CPU, with typical values: integers and booleans there are followed."
+    elif is_installed(frames[-1]):
+        mend = "If that code chooses what to do next, as `generate` does, capture one of its forward passes."
+    else:
+        mend = (
+            "Return the tensor and read it outside the function, write a branch or a selection with "
+            "`torch.where`, or put in a typical constant."
+        )
+    source = f"data ({', '.join(list(data)[:3])})" if data else "too much arithmetic"
+    return f"{users_line(frames)}: {use} depends on {source}, and capturing has only shapes. {mend}"
+
+
+_LEAST_ELEMENTS, _MOST_WINDOWS, _MOST_PLACES = 2**16, 6, 2**24
+
+
+def index_statistics(operator: Operator, values_of: Callable[[View], Tensor]) -> IndexStatistics | None:
+    """Summarises a few windows of consecutive indices. An operator that takes no indices gives None."""
+    axes = indexed_axes(operator)
+    if not axes or all(it.values.stored_elements < WARP for it in axes):
+        return None
+    offsets, span = [], 1
+    for axis in axes:
+        stored = [slice(None) if stride else slice(1) for stride in axis.values.strides]
+        places = values_of(axis.values)[tuple(stored)].long() % axis.size
+        offsets.append(places * axis.stride_bytes)
+        span += int(places.max() - places.min()) * axis.stride_bytes
+    # Indices that are broadcast against each other repeat one pattern, so a part of the outer axis will do.
+    offsets = list(torch.broadcast_tensors(*offsets))
+    rows = -(-len(offsets[0]) * _MOST_PLACES // offsets[0].numel()) if len(axes) > 1 else None
+    flat = sum((it[:rows] for it in offsets[1:]), offsets[0][:rows]).flatten()
+    count = min(len(flat), WINDOW) // WARP * WARP
+    starts = torch.linspace(0, len(flat) - count, min(len(flat) // count, _MOST_WINDOWS), dtype=torch.float64)
+    windows = torch.stack([flat[start : start + count] for start in starts.long().tolist()])
+    sectors = (windows // SECTOR_BYTES).view(-1, WARP).sort()[0]
+    in_order = windows.sort()[0]
+    shares = (
+        (int(sectors.diff().count_nonzero()) + len(sectors)) / windows.numel(),
+        (int((in_order // DRAM_BURST_BYTES).diff().count_nonzero()) + len(windows)) / windows.numel(),
+        span / (1 + sum((it.size - 1) * it.stride_bytes for it in axes)),
+        sum(int(it.unique_consecutive(return_counts=True)[1].max()) for it in in_order) / windows.numel(),
+    )
+    return IndexStatistics(*(float(f"{it:.3g}") for it in shares))
+
+
+def _is_worth_following(operator: Operator, axes: Sequence[IndexedAxis]) -> bool:
+    """The order of a few indices changes nothing, and nor does it if little is moved."""
+    largest = max(it.elements for it in views_in((operator.arguments, operator.results)))
+    return largest >= _LEAST_ELEMENTS and max(it.values.stored_elements for it in axes) >= WARP
+
+
+def known_index_statistics(
+    operators: Sequence[Operator], wanted: Collection[int], storages: Storages
+) -> dict[int, IndexStatistics | None]:
+    """By place, for the `wanted` operators whose indices were given on the CPU or depend on no data."""
+    unknown = {
+        place for place, it in enumerate(storages.all) if it.first < 0 and (it.known is None or it.is_data)
+    }
+    found: dict[int, IndexStatistics | None] = {}
+    # Every layer may use the same indices, until something writes them.
+    seen: dict[tuple[IndexedAxis, ...], IndexStatistics | None] = {}
+    for place, operator in enumerate(operators):
+        axes = tuple(indexed_axes(operator)) if place in wanted else ()
+        is_known = axes and all(it.values.storage not in unknown for it in axes)
+        if is_known and _is_worth_following(operator, axes):
+            values_of = partial(value_of, operators=operators[:place], storages=storages, use="an index")
+            if axes not in seen:
+                seen[axes] = None
+                # They may be too many to work out.
+                with suppress(InputError), torch.random.fork_rng(devices=[]):
+                    seen[axes] = index_statistics(operator, values_of)
+            found[place] = seen[axes]
+        written = {it.storage for it in written_by(operator)}
+        if any(it.storage in unknown for it in views_in(operator.arguments)):
+            unknown |= written
+        seen = {
+            key: it for key, it in seen.items() if not any(axis.values.storage in written for axis in key)
+        }
+    return found

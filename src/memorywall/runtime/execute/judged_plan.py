@@ -1,0 +1,131 @@
+"""Plans for a real run, judged by a forecast on the measured link.
+
+The planner knows neither that the link's directions slow each other, nor that copies slow the kernels, nor
+what gaps the arrays leave in their allocation.
+"""
+
+import math
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+
+from memorywall._base.errors import InputError
+from memorywall._base.units import format_quantity
+from memorywall.plan.derived import resident_plan
+from memorywall.plan.planner import DEFAULT_OVERHEAD, checked_caps, make_plan
+from memorywall.plan.problem import LinkRates, Problem, scaled
+from memorywall.plan.search import draft
+from memorywall.records.graph_file import Link
+from memorywall.records.plan_file import Plan
+from memorywall.runtime.execute.executor import FETCH, LANES, RUN, STORE, Script, write_script
+from memorywall.workloads.task_graph import TaskGraph
+
+
+def forecast_seconds(graph: TaskGraph, script: Script, rates: LinkRates) -> float:
+    """Each step starts as soon as its lane is free and its waits are over."""
+    steps = script.steps
+    queues = [deque(number for number, step in enumerate(steps) if step.lane == lane) for lane in LANES]
+    done, now = [False] * len(steps), 0.0
+    left: dict[int, float] = {}  # lane -> the share of its step still to do
+    while any(queues):
+        for lane, queue in enumerate(queues):
+            if queue and lane not in left and all(done[number] for number in steps[queue[0]].waits):
+                left[lane] = 1.0
+        link = rates.shared if FETCH in left and STORE in left else rates.alone
+        whole = {}
+        for lane in left:
+            name = steps[queues[lane][0]].name
+            moving = link.fetch_seconds if lane == FETCH else link.store_seconds
+            whole[lane] = graph.tasks[name].seconds if lane == RUN else moving(graph.arrays[name].bytes)
+        passed, first = min((left[lane] * whole[lane], lane) for lane in left)
+        now, done[queues[first].popleft()] = now + passed, True
+        del left[first]
+        for lane in left if passed else ():
+            left[lane] = max(left[lane] - passed / whole[lane], 0.0)
+    return now
+
+
+# Seconds allowed to the kernels for each second of copying. It is the most, rounded, by which a Cholesky
+# plan passed its forecast in h100-sxm/migration-runs.csv, h100-short and h200-short.
+COPY_COST = 0.03
+_SLOWEST, _BISECTIONS = 1 / 16, 6  # of the assumed rates, as a share of the measured ones
+_ROUNDING = 1e-9
+_SHRINK = 0.97
+
+_bytes = partial(format_quantity, dimension="size", binary=True)
+
+
+class _Judged(NamedTuple):
+    plan: Plan
+    bytes: int  # of the allocation, gaps included
+    overhead: float  # as forecast, with the allowance for copies
+
+
+def judged_plan(
+    graph: TaskGraph, rates: LinkRates, *, max_overhead: float | None = None, max_memory: int | None = None
+) -> Plan:
+    """The caps mean what they do in `make_plan`."""
+    problem = Problem(graph, rates.alone)
+    memory = checked_caps(problem, max_overhead, max_memory).memory_bytes
+    if memory is None:
+        return _least_memory(graph, rates, DEFAULT_OVERHEAD if max_overhead is None else max_overhead).plan
+    if max_overhead is None:
+        return _least_time(problem, rates, memory).plan
+    smallest = _least_memory(graph, rates, max_overhead)
+    if smallest.bytes <= memory:
+        return smallest.plan
+    fastest = _least_time(problem, rates, memory)
+    if fastest.overhead <= max_overhead + _ROUNDING:
+        return fastest.plan
+    raise InputError(
+        f"no plan was found within both caps. The best found needs {_bytes(smallest.bytes)} within the cap "
+        f"on time, or {fastest.overhead:.2%} more time within the cap on memory. Raise one of them."
+    )
+
+
+def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> _Judged:
+    """Drafts bisect for the fastest assumed link whose plan keeps the cap. One full search follows."""
+    within = [_judge(graph, rates, resident_plan(graph, rates.alone))]
+
+    def keeps_cap(plan: Plan) -> bool:
+        judged = _judge(graph, rates, plan)
+        if kept := judged.overhead <= cap + _ROUNDING:
+            within.append(judged)
+        return kept
+
+    low, high, share = _SLOWEST, 1.0, 1.0
+    for _ in range(1 + _BISECTIONS):
+        problem = Problem(graph, scaled(rates.alone, share))
+        low, high = (share, high) if keeps_cap(draft(problem, cap * problem.total_seconds)) else (low, share)
+        if low == high:
+            break
+        share = math.sqrt(low * high)
+    keeps_cap(make_plan(graph, scaled(rates.alone, low), max_overhead=cap, method="scalable").plan)
+    return min(within, key=lambda it: (it.bytes, it.overhead))
+
+
+def _least_time(problem: Problem, rates: LinkRates, cap: int) -> _Judged:
+    """Where gaps take the allocation past the cap, the planner gets less room."""
+    graph, room = problem.graph, cap
+    while True:
+        plan = make_plan(graph, rates.alone, max_memory=room, method="scalable").plan
+        judged = _judge(graph, rates, plan)
+        if judged.bytes <= cap:
+            return judged
+        if room == problem.lower_bound_bytes:
+            raise InputError(
+                f"with the gaps between its arrays, the smallest plan found needs {judged.bytes:,} bytes, "
+                f"more than the cap of {cap:,}. Raise the cap, or split the largest tasks."
+            )
+        room = max(int(_SHRINK * plan.peak_bytes * cap / judged.bytes), problem.lower_bound_bytes)
+
+
+def _judge(graph: TaskGraph, rates: LinkRates, plan: Plan) -> _Judged:
+    script, moving = write_script(graph, plan), {"fetch": Link.fetch_seconds, "store": Link.store_seconds}
+    copying = sum(
+        moving[event.kind](rates.alone, graph.arrays[event.name].bytes)
+        for event in plan.events
+        if event.kind in moving
+    )
+    seconds = forecast_seconds(graph, script, rates) + COPY_COST * copying
+    return _Judged(plan, script.device_bytes, seconds / sum(it.seconds for it in graph.tasks.values()) - 1)

@@ -1,1 +1,0 @@
-"""Analysis that belongs to one study of the book."""
