@@ -5,19 +5,13 @@ from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, cast, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from memorywall._base.errors import InputError
 from memorywall.workloads.allocator import aligned
-from memorywall.workloads.aten.recording import views_in
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.ops.op import UNMEASURED
 from memorywall.workloads.task_graph import TaskGraph
-
-if TYPE_CHECKING:
-    from memorywall.workloads.aten.lowering import OperatorCall
-
-_FLOPS_FOR_A_PAIR = 10  # of elements, as in an N-body kernel
 
 Role = Literal["weights", "kv_cache", "activations"]
 
@@ -30,6 +24,19 @@ class Buffer(NamedTuple):
     bytes: int
     role: Role
     lifetime: range
+
+
+class UnknownWork(NamedTuple):
+    """Work that the model cannot cost, so that the predicted time is a lower bound."""
+
+    name: str
+    kind: Literal["operator", "nccl", "other"]
+    operand_bytes: float  # of all its calls; infinite where they are not known
+    measured_share: float | None = None  # of the time in a trace
+    all_pairs_flops: float = 0.0  # if each call set every row of its largest operand against every other
+
+    def as_json(self) -> dict[str, str | float | None]:
+        return {"name": self.name, "kind": self.kind, "measured_share": self.measured_share}
 
 
 # Neither a tensor nor a call is ever changed. A frozen class would take three times as long to make.
@@ -55,18 +62,10 @@ class Call:
     is_known: bool = field(default=True, compare=False, kw_only=True)  # if not, the kernel is a lower bound
     share: float = field(default=1.0, compare=False, kw_only=True)  # of the program's runs that launch it
 
-
-class UnknownWork(NamedTuple):
-    """Work that the model cannot cost, so that the predicted time is a lower bound."""
-
-    name: str
-    kind: Literal["operator", "nccl", "other"]
-    operand_bytes: float  # of all its calls; infinite where they are not known
-    measured_share: float | None = None  # of the time in a trace
-    all_pairs_flops: float = 0.0  # if each call set every row of its largest operand against every other
-
-    def as_json(self) -> dict[str, str | float | None]:
-        return {"name": self.name, "kind": self.kind, "measured_share": self.measured_share}
+    @property
+    def unknown_work(self) -> UnknownWork | None:
+        """Only a call that was lowered from a PyTorch operator can stand for work that has no cost."""
+        return None
 
 
 class Footprint(NamedTuple):
@@ -126,12 +125,10 @@ class Program:
     def unknown_work(self) -> tuple[UnknownWork, ...]:
         """One entry for each name of an operator whose work is unknown."""
         sizes, flops = defaultdict[str, float](float), defaultdict[str, float](float)
-        for call in cast("Sequence[OperatorCall]", self.calls):
-            if not call.is_known and call.is_first:
-                views = list(views_in((call.operator.arguments, call.operator.results)))
-                pairs = (it.elements**2 / it.shape[-1] for it in views if len(it.shape) > 1 and it.elements)
-                flops[call.name] += call.share * _FLOPS_FOR_A_PAIR * max(pairs, default=0)
-                sizes[call.name] += call.share * sum(it.elements * it.item_bytes for it in views)
+        for call in self.calls:
+            if work := call.unknown_work:
+                sizes[work.name] += work.operand_bytes
+                flops[work.name] += work.all_pairs_flops
         return tuple(
             UnknownWork(name, "operator", sizes[name], None, flops[name])
             for name in sorted(sizes, key=lambda it: -sizes[it])

@@ -10,9 +10,11 @@ from memorywall.workloads.allocator import Allocator, aligned
 from memorywall.workloads.aten.attention_backends import HOPPER, Platform
 from memorywall.workloads.aten.convolutions import without_workspace
 from memorywall.workloads.aten.launches import Launches
-from memorywall.workloads.aten.recording import Operator, Recording, Storage, View
+from memorywall.workloads.aten.recording import Operator, Recording, Storage, View, views_in
 from memorywall.workloads.aten.rules import launches_of
-from memorywall.workloads.program import Buffer, Call, Tensor
+from memorywall.workloads.program import Buffer, Call, Tensor, UnknownWork
+
+_FLOPS_FOR_A_PAIR = 10  # of elements, as in an N-body kernel
 
 
 def blas_workspace_bytes(platform: Platform) -> dict[str, int]:
@@ -38,6 +40,17 @@ class OperatorCall(Call):
     is_known: bool
     fusible: bool
     share: float = 1.0  # of the function's calls that launch it
+
+    @property
+    def unknown_work(self) -> UnknownWork | None:
+        """An operator that has no rule reports its work once, with its first kernel."""
+        if self.is_known or not self.is_first:
+            return None
+        views = list(views_in((self.operator.arguments, self.operator.results)))
+        pairs = (view.elements**2 / view.shape[-1] for view in views if len(view.shape) > 1 and view.elements)
+        size = self.share * sum(view.elements * view.item_bytes for view in views)
+        flops = self.share * _FLOPS_FOR_A_PAIR * max(pairs, default=0)
+        return UnknownWork(self.name, "operator", size, all_pairs_flops=flops)
 
 
 class Lowered(NamedTuple):

@@ -1,13 +1,20 @@
 """The parts that transformers are made of, as functions from values to values."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from memorywall.workloads.builder import ProgramBuilder, Value
-from memorywall.workloads.models.transformer import DecoderBlock, WeightFormat
+from memorywall.workloads.models.transformer import DecoderBlock, Transformer, WeightFormat
 
-if TYPE_CHECKING:
-    from memorywall.workloads.models.step import Step
+
+class Precisions(NamedTuple):
+    """These say how a step stores its tensors, and in which precisions its matmuls can run."""
+
+    activations: str
+    kv_cache: str
+    as_stored: bool  # whether the weights are as the model's file has them
+    block_format: WeightFormat | None  # of the blocks' matrices, if they are not as stored
+    narrow_matmuls: list[str]  # those of fp8 and fp4 that the card has
 
 
 class Layers(ProgramBuilder):
@@ -17,12 +24,13 @@ class Layers(ProgramBuilder):
     its own.
     """
 
-    def __init__(self, step: "Step") -> None:
-        super().__init__(step.wide_dtype)
-        self.step, self.model = step, step.model
-        self.batch, self.new, self.context = step.batch, step.new_positions, step.context
-        self.tokens, self.kv_dtype = step.tokens, step.cache_dtype
-        self.stored = {"logits": step.model.head_format, "embedding": step.model.embedding_format}
+    def __init__(
+        self, model: Transformer, precisions: Precisions, *, batch: int, new: int, context: int, gpus: int
+    ) -> None:
+        super().__init__(precisions.activations)
+        self.model, self.precisions, self.gpus = model, precisions, gpus
+        self.batch, self.new, self.context, self.tokens = batch, new, context, batch * new
+        self.stored = {"logits": model.head_format, "embedding": model.embedding_format}
 
     def blocks(self) -> Iterator[DecoderBlock]:
         outside = self.stored
@@ -33,11 +41,11 @@ class Layers(ProgramBuilder):
 
     def share(self, size: int) -> int:
         """One GPU's. With fewer heads than GPUs, each has a copy of one."""
-        return -(-size // self.step.gpus)
+        return -(-size // self.gpus)
 
     def all_reduce(self, x: Value) -> Value:
-        if self.step.gpus > 1:
-            self.call("all_reduce", out=x, name="all_reduce", m=x.rows, n=x.columns, gpus=self.step.gpus)
+        if self.gpus > 1:
+            self.call("all_reduce", out=x, name="all_reduce", m=x.rows, n=x.columns, gpus=self.gpus)
         return x
 
     def weights(self, name: str, rows: int, columns: int | None = None) -> Value:
@@ -54,7 +62,7 @@ class Layers(ProgramBuilder):
     def hold_towers(self) -> None:
         """They take memory, though no call reads them."""
         for tower in self.model.towers:
-            precision = tower.stored.precision if tower.stored and self.step.as_stored else None
+            precision = tower.stored.precision if tower.stored and self.precisions.as_stored else None
             self.array(tower.name, 1, self.share(tower.matrices), "weights", precision)
             self.array(tower.name, 1, tower.others, "weights")
 
@@ -63,9 +71,9 @@ class Layers(ProgramBuilder):
         return self.array(f"{name}.weight", rows, columns, "weights", stored and stored.precision)
 
     def _format_of(self, name: str) -> WeightFormat | None:
-        if self.step.as_stored:
+        if self.precisions.as_stored:
             return self.stored.get(name)
-        return None if self.layer is None else self.step.block_format
+        return None if self.layer is None else self.precisions.block_format
 
     def look_up(self, table: Value, name: str = "embed_tokens") -> Value:
         looked_up = table.first(min(self.tokens, table.rows))
@@ -103,14 +111,14 @@ class Layers(ProgramBuilder):
     def product(self, op: str, name: str, x: Value, *weights: Value, **sizes: Any) -> Value:
         """x Wᵀ, for which x is first quantised if the product runs in fp8 or fp4."""
         stored, dtype = self._format_of(name), self.dtype
-        if stored and stored.narrow_inputs and weights[0].precision in self.step.narrow_products:
+        if stored and stored.narrow_inputs and weights[0].precision in self.precisions.narrow_matmuls:
             dtype = stored.precision
             x = self.rowwise("cast", x, out=self.array("quantise", x.rows, x.columns, precision=dtype))
         return self.call(op, x, *weights, name=name, dtype=dtype, k=x.columns, layout="NT", **sizes)
 
     def cached(self, name: str, new: Value, positions: int) -> Value:
         """A KV cache of that many positions for each sequence, with the latest of the new rows in it."""
-        cache = self.array(name, self.batch * positions, new.columns, "kv_cache", self.kv_dtype)
+        cache = self.array(name, self.batch * positions, new.columns, "kv_cache", self.precisions.kv_cache)
         rows = min(new.rows, cache.rows)
         self.rowwise("copy", new.last(rows), out=cache.last(rows), name=f"store_{name}")
         return cache

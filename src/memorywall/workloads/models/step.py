@@ -8,7 +8,7 @@ from memorywall._base.errors import note, suggest
 from memorywall._base.units import NARROW_BYTES
 from memorywall.workloads.kernel import FieldError, precision_field, whole_size
 from memorywall.workloads.models.fused_step import fused_step
-from memorywall.workloads.models.layers import Layers
+from memorywall.workloads.models.layers import Layers, Precisions
 from memorywall.workloads.models.plain_step import plain_step
 from memorywall.workloads.models.transformer import HeadAttention, LinearAttention, Transformer, WeightFormat
 from memorywall.workloads.ops.op import MEASURED_PRECISIONS, UNMEASURED
@@ -193,7 +193,12 @@ def gpu_counts(model: Transformer) -> list[int]:
 
 @lru_cache(maxsize=8)
 def _program_of(step: Step) -> Program:
-    layers = Layers(step)
+    precisions = Precisions(
+        step.wide_dtype, step.cache_dtype, step.as_stored, step.block_format, step.narrow_products
+    )
+    layers = Layers(
+        step.model, precisions, batch=step.batch, new=step.new_positions, context=step.context, gpus=step.gpus
+    )
     (fused_step if step.model.is_fused else plain_step)(layers)
     layers.hold_towers()
     return layers.finish(step.error_class)

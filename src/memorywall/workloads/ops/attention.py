@@ -1,13 +1,9 @@
 """Fused attention, softmax(Q Kᵀ) V, whose scores never reach memory."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand, result
-from memorywall.workloads.ops.op import LONGEST_MEASURED_SIDE, MEASURED_PRECISIONS, UNMEASURED, Op
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.op import LONGEST_MEASURED_SIDE, MEASURED_PRECISIONS, UNMEASURED, Op, Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +18,7 @@ class Attention(Op):
     options: tuple[str, ...] = ("batch", "group", "causal", "window")
     cached: tuple[str, ...] = ("K", "V")  # in latent attention, one array is both
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         queries = kernel.batch * kernel.m, kernel.k
         keys = kernel.batch // kernel.group * keys_seen(kernel), kernel.k
         return (
@@ -31,7 +27,7 @@ class Attention(Op):
             result(kernel.dtype, *queries),
         )
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         """Two products, less the triangles of scores that a mask hides."""
         keys = keys_seen(kernel)
         later, earlier = kernel.m, keys - min(kernel.window or keys, keys)
@@ -39,17 +35,17 @@ class Attention(Op):
         return 2 * kernel.batch * kernel.k * (2 * kernel.m * keys - hidden)
 
 
-def keys_seen(kernel: "Kernel") -> int:
+def keys_seen(kernel: Problem) -> int:
     """By any query."""
     return min(kernel.n, kernel.window + kernel.m - 1) if kernel.window else kernel.n
 
 
-def has_own_mask(kernel: "Kernel") -> bool:
+def has_own_mask(kernel: Problem) -> bool:
     """Whether the mask is one that `scaled_dot_product_attention` has no flag for."""
     return kernel.is_causal and (kernel.m < kernel.n or (kernel.window or kernel.n) < kernel.n)
 
 
-def _attention_records(kernel: "Kernel") -> str:
+def _attention_records(kernel: Problem) -> str:
     if kernel.dtype not in MEASURED_PRECISIONS or not 32 <= kernel.k <= 256:
         return UNMEASURED
     if kernel.dtype == "fp32":

@@ -2,13 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from memorywall.workloads.operand import Layout, Operand
-from memorywall.workloads.ops.op import UNMEASURED, Op, measured_in_bf16, rowwise_records, swept_by
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.op import UNMEASURED, Op, Problem, measured_in_bf16, rowwise_records, swept_by
 
 
 class Argument(NamedTuple):
@@ -22,7 +19,7 @@ class Argument(NamedTuple):
     most_rows: float = math.inf  # a smaller operand is broadcast
     most_columns: float = math.inf
 
-    def shape(self, kernel: "Kernel") -> tuple[int, int]:
+    def shape(self, kernel: Problem) -> tuple[int, int]:
         return int(min(kernel.m, self.most_rows)), int(min(kernel.n, self.most_columns))
 
 
@@ -36,17 +33,17 @@ class Elementwise(Op):
     instructions: int = 2  # roughly, for each element
     special_functions: bool = False  # whether it needs the SM's few units for exp and tanh
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         return tuple(
             Operand(it.name, it.precision or kernel.dtype, it.shape(kernel), it.layout, it.read, it.written)
             for it in self.arguments
         )
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return self.flops_per_element * kernel.m * kernel.n
 
 
-def _axpy_records(kernel: "Kernel") -> str:
+def _axpy_records(kernel: Problem) -> str:
     return "axpy" if kernel.n <= 2**30 else UNMEASURED
 
 

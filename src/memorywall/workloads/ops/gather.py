@@ -1,23 +1,19 @@
 """Looking rows up in a table."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand, result
-from memorywall.workloads.ops.op import Op, measured_in_bf16, rowwise_records, swept_by
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.op import Op, Problem, measured_in_bf16, rowwise_records, swept_by
 
 
 @dataclass(frozen=True)
 class Gather(Op):
     """m rows of n elements. `x` is the rows that are looked up, not the whole table."""
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         return Operand("x", kernel.dtype, (kernel.m, kernel.n)), result(kernel.dtype, kernel.m, kernel.n)
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return 0
 
 
@@ -27,11 +23,11 @@ class WeightedSum(Op):
 
     sizes: tuple[str, ...] = ("m", "n", "k")
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         m, n, k, dtype = kernel.m, kernel.n, kernel.k, kernel.dtype
         return Operand("x", dtype, (m * k, n)), Operand("weights", dtype, (m, k)), result(dtype, m, n)
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return 2 * kernel.m * kernel.n * kernel.k
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.op import LibraryRoutine, Op, RowSweep
+from memorywall.workloads.ops.op import LibraryRoutine, Op, Problem, RowSweep
 
 
 class Scattered(NamedTuple):
@@ -39,14 +39,14 @@ class LibraryKernel(Kernel):
 
 
 class Listed(Op):
-    def operands(self, kernel: Kernel) -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         return cast(LibraryKernel, kernel).arrays
 
-    def flops(self, kernel: Kernel) -> int:
+    def flops(self, kernel: Problem) -> int:
         return cast(LibraryKernel, kernel).operations
 
 
-def _sweep(kernel: Kernel) -> RowSweep:
+def _sweep(kernel: Problem) -> RowSweep:
     return RowSweep(cast(LibraryKernel, kernel).family, kernel.m, kernel.n, kernel.k)
 
 

@@ -3,12 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from memorywall.workloads.operand import Operand
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
 
 UNMEASURED = "unmeasured"
 # The precisions in which ops other than the BLAS ones have records.
@@ -16,19 +13,43 @@ MEASURED_PRECISIONS = ("fp32", "bf16", "fp16")
 LONGEST_MEASURED_SIDE = 2**16
 
 
-def no_records(kernel: "Kernel") -> str:
+@dataclass(frozen=True)
+class Problem(Protocol):
+    """An op's definition reads these fields of a `Kernel`, which documents and checks them."""
+
+    op: str
+    dtype: str
+    m: int
+    n: int
+    k: int
+    layout: str
+    batch: int
+    group: int
+    window: int | None
+
+    @property
+    def is_causal(self) -> bool: ...
+
+    @property
+    def element_bytes(self) -> float: ...
+
+    @property
+    def operands(self) -> tuple[Operand, ...]: ...
+
+
+def no_records(kernel: Problem) -> str:
     return UNMEASURED
 
 
-def rowwise_records(kernel: "Kernel") -> str:
+def rowwise_records(kernel: Problem) -> str:
     covered = kernel.n >= 384 and max(kernel.m, kernel.n) <= LONGEST_MEASURED_SIDE
     return "rowwise" if covered and kernel.dtype in MEASURED_PRECISIONS else UNMEASURED
 
 
-def measured_in_bf16(name: str, **sizes: tuple[int, int]) -> Callable[["Kernel"], str]:
+def measured_in_bf16(name: str, **sizes: tuple[int, int]) -> Callable[[Problem], str]:
     """`sizes` gives the least and the most of some fields."""
 
-    def records(kernel: "Kernel") -> str:
+    def records(kernel: Problem) -> str:
         is_covered = all(least <= getattr(kernel, it) <= most for it, (least, most) in sizes.items())
         return name if is_covered and kernel.dtype == "bf16" else UNMEASURED
 
@@ -59,7 +80,7 @@ class LibraryRoutine(NamedTuple):
     rewrites: float = 0
 
 
-def swept_by(family: str) -> Callable[["Kernel"], RowSweep]:
+def swept_by(family: str) -> Callable[[Problem], RowSweep]:
     return lambda kernel: RowSweep(family, kernel.m, kernel.n, kernel.k)
 
 
@@ -75,16 +96,16 @@ class Op(ABC):
     sizes: tuple[str, ...] = ("m", "n")
     options: tuple[str, ...] = ()  # the further fields of `Kernel` that it reads
     layouts: tuple[str, ...] = ("NN",)
-    error_class: Callable[["Kernel"], str] = no_records
+    error_class: Callable[[Problem], str] = no_records
     like: str = ""
     takes_narrow: bool = False  # whether it has fp8 and fp4
-    sweep: Callable[["Kernel"], RowSweep] | None = None  # where it does not run as others of its kind do
-    routine: Callable[["Kernel"], LibraryRoutine | None] = lambda _: None  # where it is several kernels
+    sweep: Callable[[Problem], RowSweep] | None = None  # where it does not run as others of its kind do
+    routine: Callable[[Problem], LibraryRoutine | None] = lambda _: None  # where it is several kernels
     precisions: tuple[str, ...] = ()  # if it has only some
 
     @abstractmethod
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         """The arrays that the call touches, with the result last."""
 
     @abstractmethod
-    def flops(self, kernel: "Kernel") -> int: ...
+    def flops(self, kernel: Problem) -> int: ...

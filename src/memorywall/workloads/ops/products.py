@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.workloads.operand import Operand, result
@@ -12,11 +12,9 @@ from memorywall.workloads.ops.op import (
     UNMEASURED,
     LibraryRoutine,
     Op,
+    Problem,
     measured_in_bf16,
 )
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
 
 
 def result_precision(dtype: str) -> str:
@@ -78,17 +76,17 @@ class MatrixProduct(Op):
     bias: bool = False
     takes_narrow: bool = True
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         m, n, k = kernel.m, kernel.n, kernel.k
         a, b = _matrix("A", kernel, m, k, kernel.layout[0]), _matrix("B", kernel, k, n, kernel.layout[1])
         wide = result_precision(kernel.dtype)
         bias = [Operand("bias", wide, (1, n))] if self.bias else []
         return a, b, *bias, result(wide, kernel.batch * m, n)
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return 2 * kernel.batch * kernel.m * kernel.n * kernel.k
 
-    def matmul(self, kernel: "Kernel") -> Matmul:
+    def matmul(self, kernel: Problem) -> Matmul:
         a, b, *_ = kernel.operands
         return Matmul(
             *(kernel.dtype, kernel.m, kernel.n, kernel.k, kernel.batch),
@@ -107,11 +105,11 @@ class MatrixVectorProduct(MatrixProduct):
     factors: tuple[str, str] = ("x", "A")
     takes_narrow: bool = False
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         matrix = _matrix("A", kernel, kernel.m, kernel.n, kernel.layout[0])
         return matrix, Operand("x", kernel.dtype, (1, kernel.n)), result(kernel.dtype, 1, kernel.m)
 
-    def matmul(self, kernel: "Kernel") -> Matmul:
+    def matmul(self, kernel: Problem) -> Matmul:
         matrix = kernel.operands[0]
         scale = matrix.element_bytes / kernel.element_bytes
         along_k = matrix.layout != "transposed"
@@ -122,15 +120,15 @@ class MatrixVectorProduct(MatrixProduct):
 class GroupedProduct(MatrixProduct):
     """The m rows of A fall into `batch` groups of about equal size. Each has a matrix of its own."""
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         weights = Operand("B", kernel.dtype, (min(kernel.batch, kernel.m) * kernel.n, kernel.k), "transposed")
         wide = result_precision(kernel.dtype)
         return Operand("A", kernel.dtype, (kernel.m, kernel.k)), weights, result(wide, kernel.m, kernel.n)
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return 2 * kernel.m * kernel.n * kernel.k
 
-    def matmul(self, kernel: "Kernel") -> Matmul:
+    def matmul(self, kernel: Problem) -> Matmul:
         return (
             super()
             .matmul(kernel)
@@ -143,24 +141,24 @@ def weight_only(family: str, k: int, widened: int, flops: int) -> LibraryRoutine
     return LibraryRoutine(family, k / 128, widened, flops)
 
 
-def _matrix(name: str, kernel: "Kernel", rows: int, columns: int, letter: str) -> Operand:
+def _matrix(name: str, kernel: Problem, rows: int, columns: int, letter: str) -> Operand:
     if letter == "T":
         return Operand(name, kernel.dtype, (kernel.batch * columns, rows), "transposed")
     return Operand(name, kernel.dtype, (kernel.batch * rows, columns))
 
 
-def _gemm_records(kernel: "Kernel") -> str:
+def _gemm_records(kernel: Problem) -> str:
     covered = max(kernel.m, kernel.n, kernel.k) <= LONGEST_MEASURED_SIDE and kernel.batch <= 2**10
     if kernel.dtype in NARROW_BYTES:  # the library has no other
         covered = covered and kernel.batch == 1 and kernel.n % 16 == kernel.k % 16 == 0
     return f"gemm {kernel.dtype}" if covered else UNMEASURED
 
 
-def _linear_records(kernel: "Kernel") -> str:
+def _linear_records(kernel: Problem) -> str:
     return _gemm_records(kernel) if kernel.dtype in MEASURED_PRECISIONS and kernel.n >= 384 else UNMEASURED
 
 
-def _gemv_records(kernel: "Kernel") -> str:
+def _gemv_records(kernel: Problem) -> str:
     covered = min(kernel.m, kernel.n) >= 128 and max(kernel.m, kernel.n) <= LONGEST_MEASURED_SIDE
     return "gemv" if covered else UNMEASURED
 

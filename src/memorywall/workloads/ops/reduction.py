@@ -1,13 +1,9 @@
 """Reductions: each of m rows of n elements is summed up, and perhaps rescaled by what that gives."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand, result
-from memorywall.workloads.ops.op import Op, rowwise_records
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.op import Op, Problem, rowwise_records
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,12 +14,12 @@ class Reduction(Op):
     holds_row: bool = False  # whether the row stays in registers. If not, rescaling reads it again.
     weights_per_column: int = 0
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         m, n, dtype = kernel.m, kernel.n, kernel.dtype
         weights = [Operand("scale", dtype, (self.weights_per_column, n))] if self.weights_per_column else []
         return Operand("x", dtype, (m, n)), *weights, result(dtype, m, n if self.rescales else 1)
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return self.flops_per_element * kernel.m * kernel.n
 
 

@@ -1,13 +1,9 @@
 """Sorting and top-k, as PyTorch runs them. Both go through the keys one byte at a time."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand, result
-from memorywall.workloads.ops.op import LibraryRoutine, Op, RowSweep, measured_in_bf16
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.op import LibraryRoutine, Op, Problem, RowSweep, measured_in_bf16
 
 INDEX_BYTES = 8
 LONGEST_BLOCK_SORT = 4096
@@ -61,21 +57,21 @@ class Selection(Op):
 
     like: str = "softmax"
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         kept = min(kernel.k, kernel.n) if "k" in self.sizes else kernel.n
         return Operand("x", kernel.dtype, (kernel.m, kernel.n)), result(kernel.dtype, kernel.m, kept)
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         return kernel.m * kernel.n
 
 
-def _router_sort(kernel: "Kernel") -> RowSweep:
+def _router_sort(kernel: Problem) -> RowSweep:
     """As a router of experts needs it: with where each value's run ends, and the way back."""
     n = kernel.n
     return RowSweep("sort_warp" if n <= 128 else "sort_block" if n <= 4096 else "sort_grid", kernel.m, n)
 
 
-def _sort_beyond_a_router(kernel: "Kernel") -> LibraryRoutine | None:
+def _sort_beyond_a_router(kernel: Problem) -> LibraryRoutine | None:
     is_routed = kernel.m == 1 and kernel.n <= _LONGEST_ROUTED
     return None if is_routed else sort(kernel.m, kernel.n, int(kernel.element_bytes))
 

@@ -6,13 +6,9 @@ shared memory, and the rest of the matrix by matmuls. FLOPs are LAPACK's counts 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.op import UNMEASURED, LibraryRoutine, Op
-
-if TYPE_CHECKING:
-    from memorywall.workloads.kernel import Kernel
+from memorywall.workloads.ops.op import UNMEASURED, LibraryRoutine, Op, Problem
 
 # A panel's element passes through shared memory about this often, in bytes, whatever its precision.
 PANEL_BYTES = 256
@@ -63,23 +59,23 @@ def syrk(batch: int, n: int, k: int, is_double: bool) -> LibraryRoutine:
 class Solver(Op):
     """`shapes` gives the rows and columns of its inputs. The last one is overwritten by the result."""
 
-    shapes: Callable[["Kernel"], dict[str, tuple[int, int]]]
+    shapes: Callable[[Problem], dict[str, tuple[int, int]]]
     options: tuple[str, ...] = ("batch",)
     like: str = "gemm"
 
-    def operands(self, kernel: "Kernel") -> tuple[Operand, ...]:
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         shapes = self.shapes(kernel)
         return tuple(
             Operand(name, kernel.dtype, (kernel.batch * rows, columns), written=place == len(shapes))
             for place, (name, (rows, columns)) in enumerate(shapes.items(), 1)
         )
 
-    def flops(self, kernel: "Kernel") -> int:
+    def flops(self, kernel: Problem) -> int:
         routine = self.routine(kernel)
         return round(routine.flops) if routine else 0
 
 
-def _records(kernel: "Kernel") -> str:
+def _records(kernel: Problem) -> str:
     is_covered = max(kernel.m, kernel.n, kernel.k) <= 2**16 and (kernel.batch == 1 or kernel.op != "syrk")
     return "expressions" if is_covered else UNMEASURED
 
