@@ -47,15 +47,9 @@ def test_threads_and_unrolling_trade_until_the_memory_is_full():
     assert latency.memory_efficiency(A100.dram, 39_264) == 1
 
 
-def test_the_bound_counts_the_store():
-    bound = latency.daxpy_bandwidth_bound(A100.dram, [1, 1_000_000], unroll=2)
-    assert bound == pytest.approx([48 / 404e-9, 1555e9])
-
-
 def test_jones_signal_speeds_at_3_ghz():
     assert latency.distance_per_tick(3e9, latency.LIGHT_SPEED) == pytest.approx(0.1, rel=1e-3)
     assert latency.distance_per_tick(3e9) == pytest.approx(0.02, rel=1e-3)
-    assert latency.round_trip_seconds(0.06) == pytest.approx(2e-9, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -66,13 +60,19 @@ def test_occupancy_by_hand(block_threads, registers, blocks):
     assert latency.resident_blocks(A100, block_threads, registers) == blocks
 
 
+def loads_in_flight(unroll):
+    """The bytes that a full A100 is waiting for."""
+    threads = latency.resident_threads(A100, latency.daxpy_registers(unroll))
+    return threads * unroll * latency.DAXPY_LOADED_BYTES
+
+
 def test_registers_cap_the_loads_in_flight():
-    in_flight = {unroll: latency.most_bytes_in_flight(A100, unroll) for unroll in range(1, 61)}
+    in_flight = {unroll: loads_in_flight(unroll) for unroll in range(1, 61)}
     assert in_flight[1] == 221_184 * 16
     assert in_flight[4] == 4 * in_flight[1]
     assert 0.9 < max(in_flight.values()) / (108 * 256 * 1024) < 1
     with pytest.raises(InputError, match="Unroll less"):
-        latency.most_bytes_in_flight(A100, 64)
+        loads_in_flight(64)
 
 
 @pytest.mark.parametrize("unroll", [0, -1, 1.5, float("nan")])

@@ -1,17 +1,9 @@
-from itertools import product
-
 import numpy as np
 import pytest
 
 from memorywall._base.errors import InputError
 from memorywall.hardware.catalogue import load_device
-from memorywall.simulate.roofline import (
-    levels,
-    roofline,
-    square_flops_per_byte,
-    square_flops_per_element,
-    tiled_traffic,
-)
+from memorywall.simulate.roofline import levels, roofline, square_flops_per_element
 
 A100 = load_device("a100-sxm-40gb")
 
@@ -52,28 +44,10 @@ def test_smallest_square_against_a_search(dtype, count_store):
 def test_per_byte_and_per_element_differ_by_the_element():
     assert roofline(A100, "fp64").ridge_per_byte == pytest.approx(19_500 / 1_555)
     assert square_flops_per_element(600) == 600
-    assert square_flops_per_byte(600, "tf32") == 150
-    assert square_flops_per_byte(600, "bf16", count_store=True) == 200
+    assert square_flops_per_element(600, count_store=True) == 400
     assert roofline(A100, "fp64").attainable_flops(flops_per_byte=[2, 100]) == pytest.approx(
         [3110e9, 19.5e12]
     )
-
-
-@pytest.mark.parametrize(("tile_m", "tile_n"), [(1, 1), (2, 3), (4, 2), (7, 5), (16, 16)])
-def test_tiled_traffic_against_counting_each_tiles_operands(tile_m, tile_n):
-    m, n, k = 7, 5, 3
-    loads = set()
-    for i, j, p in product(range(m), range(n), range(k)):
-        tile = (i // tile_m, j // tile_n)
-        loads |= {(tile, "A", i, p), (tile, "B", p, j)}
-    traffic = tiled_traffic(m, n, k, tile_m, tile_n, "fp32")
-    assert (traffic.loaded_elements, traffic.bytes) == (len(loads), 4 * (len(loads) + m * n))
-
-
-def test_a_square_tiles_intensity_is_its_side():
-    traffic = tiled_traffic(*np.int32([65_536] * 3), 128, 128, "bf16")
-    assert traffic.flops_per_element_loaded == 128
-    assert traffic.flops_per_byte == pytest.approx(64 / (1 + 64 / 65_536))
 
 
 def test_bad_input():
@@ -81,5 +55,3 @@ def test_bad_input():
         roofline(load_device("xeon-8280"), "fp64", "host link")
     with pytest.raises(InputError, match="t4 has no tf32"):
         roofline(load_device("t4"), "tf32")
-    with pytest.raises(InputError, match="tile_n is 0"):
-        tiled_traffic(8, 8, 8, 4, 0, "fp32")

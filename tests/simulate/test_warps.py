@@ -1,13 +1,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from memorywall._base.errors import InputError
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.records.store import read_records
-from memorywall.simulate.daxpy import DramTiming, daxpy_bandwidth_bound, simulate_daxpy
+from memorywall.simulate.daxpy import DramTiming, simulate_daxpy
 
 A100 = load_device("a100-sxm-40gb")
 MEASUREMENTS = Path(__file__).parents[2] / "data" / "measurements"
@@ -58,7 +59,8 @@ def test_every_gpu_climbs_to_its_bandwidth_and_stays_under_the_bound(name):
     threads = [4, 64, 1024, 4 * device.sms * device.threads_per_sm]
     curve = [simulate_daxpy(device, count, 2).bandwidth for count in threads]
     assert curve == sorted(curve)
-    assert all(curve <= daxpy_bandwidth_bound(device.dram, threads, 2))
+    littles_law = np.array(threads) * 2 * 24 / device.dram.latency  # two elements, of 24 bytes each
+    assert all(curve <= np.minimum(littles_law, device.dram.bandwidth))
     assert curve[-1] > 0.9 * device.dram.bandwidth
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from memorywall._base.compiling.loops import compiled
 from memorywall._base.errors import InputError
@@ -36,6 +36,18 @@ REGISTER_BYTES = 4
 MAX_REGISTERS_PER_THREAD = 255
 _REGISTER_GRANULE = 8  # a thread's registers are handed out in eights
 _ADDRESS_REGISTERS = 12  # two pointers, a stride, a counter and the scalar; an estimate
+
+MAX_THREADS = 2**25
+
+# HBM2, HBM3 and GDDR6 all give about this much per channel; faster memories have more channels.
+_CHANNEL_BANDWIDTH = 20e9
+# The one fitted constant, from the H100's curve for unroll 1 alone. It stands in for all that delays a load
+# in a busy DRAM (turning the bus round, reopening rows), so it is not the size of any real buffer.
+_WRITE_BATCH_BYTES = 12 * 1024
+_SM_BYTES_PER_CYCLE = 64
+_TURN_CYCLES = 40  # from the last load's return to the next load: multiply-add, store, branch
+_REQUESTS_PER_RUN = 600_000
+_DECK = 2**14
 
 
 def bytes_in_flight(level: Memory | Interconnect) -> float:
@@ -63,22 +75,9 @@ def jones_threads_available(device: Device) -> int:
     return threads_available(device) if device.kind == "gpu" else device.sms * JONES_THREADS_PER_CORE
 
 
-def daxpy_bandwidth_bound(
-    level: Memory | Interconnect, threads: ArrayLike, unroll: int = 1
-) -> NDArray[np.float64]:
-    """Little's law as measured: each thread moves 24 bytes × unroll per latency, up to the peak."""
-    per_thread = DAXPY_MOVED_BYTES * _checked_unroll(unroll) / level.latency
-    return np.minimum(level.bandwidth, np.asarray(threads, dtype=float) * per_thread)
-
-
 def distance_per_tick(clock: float, speed: float = SIGNAL_SPEED) -> float:
     """Metres that a signal travels in one tick of a clock of this many hertz."""
     return speed / clock
-
-
-def round_trip_seconds(distance: float, speed: float = SIGNAL_SPEED) -> float:
-    """The least latency of a memory this many metres away."""
-    return 2 * distance / speed
 
 
 def daxpy_registers(unroll: int) -> int:
@@ -104,29 +103,10 @@ def resident_threads(device: Device, registers_per_thread: int, block_threads: i
     return device.sms * resident_blocks(device, block_threads, registers_per_thread) * block_threads
 
 
-def most_bytes_in_flight(device: Device, unroll: int, registers_per_thread: int | None = None) -> int:
-    """The loads that a full GPU has in flight. However far daxpy is unrolled, they fit in the registers."""
-    threads = resident_threads(device, registers_per_thread or daxpy_registers(unroll))
-    return threads * _checked_unroll(unroll) * DAXPY_LOADED_BYTES
-
-
 def _checked_unroll(unroll: int) -> int:
     if not (unroll >= 1 and unroll % 1 == 0):
         raise InputError(f"unroll is {unroll}. Give a whole number of 1 or more.")
     return int(unroll)
-
-
-MAX_THREADS = 2**25
-
-# HBM2, HBM3 and GDDR6 all give about this much per channel; faster memories have more channels.
-_CHANNEL_BANDWIDTH = 20e9
-# The one fitted constant, from the H100's curve for unroll 1 alone. It stands in for all that delays a load
-# in a busy DRAM (turning the bus round, reopening rows), so it is not the size of any real buffer.
-_WRITE_BATCH_BYTES = 12 * 1024
-_SM_BYTES_PER_CYCLE = 64
-_TURN_CYCLES = 40  # from the last load's return to the next load: multiply-add, store, branch
-_REQUESTS_PER_RUN = 600_000
-_DECK = 2**14
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from memorywall.simulate.kernels.timing import (
 from memorywall.simulate.kernels.transfers import all_reduce_seconds, host_copy_seconds
 from memorywall.simulate.machines.factors import calibrated
 from memorywall.simulate.machines.machine import Machine, remembered
-from memorywall.simulate.memory.cache_model import CacheModel, horizon
+from memorywall.simulate.memory.residency import CacheModel, horizon
 from memorywall.simulate.memory.reuse import READ_ONCE, Use
 from memorywall.simulate.memory.traffic import Passage, Traffic
 from memorywall.workloads.kernel import Kernel

@@ -14,7 +14,7 @@ from memorywall.records.call_seconds import CallSeconds
 from memorywall.simulate.breakdown import seconds_by_bound
 from memorywall.simulate.machines.borrowing import describe_basis, machine_for
 from memorywall.simulate.machines.machine import Machine
-from memorywall.simulate.memory.cache_model import horizon
+from memorywall.simulate.memory.residency import horizon
 from memorywall.simulate.memory.traffic import Traffic, total_traffic
 from memorywall.simulate.model import Cost, simulate, sustain_load
 from memorywall.workloads.kernel import Kernel

@@ -9,10 +9,9 @@ from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import READ_ONCE, WRITTEN_ONCE, Use
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
-from memorywall.workloads.ops.elementwise import Elementwise
 from memorywall.workloads.ops.library import LibraryKernel, Scattered
 from memorywall.workloads.ops.op import RowSweep
-from memorywall.workloads.ops.reduction import Reduction
+from memorywall.workloads.ops.rowwise import Elementwise, Reduction
 
 _BLOCK_THREADS = 128
 _LEAST_THREADS = 64  # an SM has no slots for more blocks than it holds of these

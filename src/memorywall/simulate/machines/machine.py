@@ -14,7 +14,7 @@ from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import ChipConstants, FamilyConstants, MeasuredRates
 from memorywall.hardware.device import Device
 from memorywall.hardware.fit import Fit
-from memorywall.simulate.memory.cache_model import CacheModel
+from memorywall.simulate.memory.residency import CacheModel
 
 _NOMINAL_RATES = MeasuredRates(0.8e-6, 1.2, l2_share=1.3, dram_read_share=0.95, dram_copy_share=0.85)
 

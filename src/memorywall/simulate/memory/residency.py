@@ -1,14 +1,17 @@
-"""What L2 holds between kernels: an LRU stack of address ranges, for the fast route.
+"""What L2 holds between kernels, modelled as an LRU stack of address ranges.
 
-These functions are compiled into the routine of `traffic`. The stack is a table with a row for each range,
-the newest first. What is left of one kernel's ranges lies together, and is called a level.
+A line survives with a chance that falls smoothly with its reuse distance. The stack is a table with a row for
+each range, the newest first. What is left of one kernel's ranges lies together, and is called a level. The
+functions are compiled into the routine of `traffic`.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.simulate.memory.cache_model import CacheModel, horizon
+from memorywall.hardware.constants import ChipConstants
+from memorywall.hardware.device import SharedCache
 from memorywall.simulate.memory.waves import survival
 
 # The columns of the stack. OWNER is a touch of the tensor that it holds. DIRTY is the share that DRAM lacks.
@@ -19,6 +22,46 @@ ADDRESS, BYTES, LABEL, USE, TOUCH_WIDTH = range(5)
 PRESENT, NEAR, STORES, FOUND_WIDTH = range(4)
 # Points through a kernel at which reuse distances are taken.
 _POINTS = 4
+
+
+class CacheModel(NamedTuple):
+    """L2 for the fast route. A weight is the room that a byte takes, with its copies in the other partition.
+
+    `carried_weight` replaces `one_side_weight` from kernel to kernel.
+    """
+
+    capacity: float
+    softness: float
+    dirty_depth: float  # the share of the LRU stack in which lines stay dirty
+    # The defaults are those of an L2 in one piece, which holds no copies and has no far side.
+    one_side_weight: float = 1.0
+    both_sides_weight: float = 1.0
+    written_weight: float = 1.0
+    carried_weight: float = 1.0
+    side_run: float = math.inf  # consecutive blocks that run on one side
+    far_share: float = 0.0  # of reads that find a line in L2, but only in the other partition
+
+    @classmethod
+    def of(cls, l2: SharedCache, chip: ChipConstants) -> "CacheModel":
+        whole = cls(l2.capacity, chip.eviction_softness, chip.dirty_depth)
+        if l2.partitions == 1:
+            return whole
+        return whole._replace(
+            one_side_weight=chip.one_side_weight,
+            both_sides_weight=chip.both_sides_weight,
+            written_weight=chip.written_weight,
+            carried_weight=chip.carried_weight,
+            side_run=chip.side_run,
+            far_share=chip.far_share,
+        )
+
+    def survival(self, distance: float) -> float:
+        return survival(distance, self.capacity, self.softness)
+
+
+def horizon(cache: CacheModel) -> float:
+    """The distance that only one line in ten thousand survives."""
+    return cache.capacity * math.exp(2.63 * cache.softness)
 
 
 class Ledger(NamedTuple):

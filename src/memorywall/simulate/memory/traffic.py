@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from memorywall._base.compiling.routines import Floats, Ints, Routine, packed, read, table_of, write
 from memorywall._base.units import SECTOR_BYTES
 from memorywall.simulate.kernels.timing import Flow
-from memorywall.simulate.memory.cache_model import CacheModel
 from memorywall.simulate.memory.residency import (
     ADDRESS,
     BOTH_SIDES,
@@ -30,6 +29,7 @@ from memorywall.simulate.memory.residency import (
     TOUCH_WIDTH,
     USE,
     WEIGHT,
+    CacheModel,
     Ledger,
     age,
     push,

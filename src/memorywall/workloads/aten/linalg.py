@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from memorywall.workloads.aten.launches import Launches, Rule
+from memorywall.workloads.aten.matmuls import multiply
 from memorywall.workloads.aten.pointwise import elementwise
-from memorywall.workloads.aten.products import multiply
 from memorywall.workloads.aten.recording import View, broadcast, views_in
 from memorywall.workloads.ops.op import LibraryRoutine
 from memorywall.workloads.ops.solvers import blocked, getrf, potrf, syrk, trsm

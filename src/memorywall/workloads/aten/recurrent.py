@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from memorywall.workloads.aten.launches import Launches, Rule
-from memorywall.workloads.aten.products import multiply
+from memorywall.workloads.aten.matmuls import multiply
 from memorywall.workloads.aten.recording import View
 from memorywall.workloads.ops.op import LibraryRoutine
 

@@ -8,9 +8,8 @@ from memorywall.workloads.aten import (
     fft,
     linalg,
     lookups,
+    matmuls,
     pointwise,
-    products,
-    quantized,
     recurrent,
     reductions,
     resampling,
@@ -43,7 +42,7 @@ def barely_touched(view: View) -> View:
 
 
 _KINDS = (
-    *(pointwise, reductions, products, quantized, convolutions, attention, recurrent),
+    *(pointwise, reductions, matmuls, convolutions, attention, recurrent),
     *(linalg, fft, sorting, lookups, resampling),
 )
 _RULES: dict[str, Rule] = {name: rule for kind in _KINDS for name, rule in kind.RULES.items()}

@@ -13,7 +13,7 @@ MEASURED_PRECISIONS = ("fp32", "bf16", "fp16")
 LONGEST_MEASURED_SIDE = 2**16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, match_args=False)  # so that the fields are read-only, as those of `Kernel` are
 class Problem(Protocol):
     """An op's definition reads these fields of a `Kernel`, which documents and checks them."""
 

@@ -1,10 +1,10 @@
-"""Element-wise ops: any function of the elements at the same place in a few arrays."""
+"""Ops that stream through m rows of n elements: element-wise ops, gathers and reductions."""
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from memorywall.workloads.operand import Layout, Operand
+from memorywall.workloads.operand import Layout, Operand, result
 from memorywall.workloads.ops.op import UNMEASURED, Op, Problem, measured_in_bf16, rowwise_records, swept_by
 
 
@@ -28,6 +28,8 @@ _X, _Y, _RESULT = Argument("x"), Argument("y"), Argument("result", read=False, w
 
 @dataclass(frozen=True, kw_only=True)
 class Elementwise(Op):
+    """An element-wise op is any function of the elements at the same place in a few arrays."""
+
     arguments: tuple[Argument, ...] = (_X, _RESULT)
     flops_per_element: int
     instructions: int = 2  # roughly, for each element
@@ -38,6 +40,50 @@ class Elementwise(Op):
             Operand(it.name, it.precision or kernel.dtype, it.shape(kernel), it.layout, it.read, it.written)
             for it in self.arguments
         )
+
+    def flops(self, kernel: Problem) -> int:
+        return self.flops_per_element * kernel.m * kernel.n
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """m rows of n elements. `x` is the rows that are looked up, not the whole table."""
+
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
+        return Operand("x", kernel.dtype, (kernel.m, kernel.n)), result(kernel.dtype, kernel.m, kernel.n)
+
+    def flops(self, kernel: Problem) -> int:
+        return 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightedSum(Op):
+    """Each of m rows of n elements is a weighted sum of k rows that are looked up."""
+
+    sizes: tuple[str, ...] = ("m", "n", "k")
+
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
+        m, n, k, dtype = kernel.m, kernel.n, kernel.k, kernel.dtype
+        return Operand("x", dtype, (m * k, n)), Operand("weights", dtype, (m, k)), result(dtype, m, n)
+
+    def flops(self, kernel: Problem) -> int:
+        return 2 * kernel.m * kernel.n * kernel.k
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction(Op):
+    """A reduction sums up each row, and may then rescale the row by what that gives."""
+
+    flops_per_element: int
+    instructions: int  # roughly, for each element
+    rescales: bool = True  # if not, the result is one value for each row
+    holds_row: bool = False  # whether the row stays in registers. If not, rescaling reads it again.
+    weights_per_column: int = 0
+
+    def operands(self, kernel: Problem) -> tuple[Operand, ...]:
+        m, n, dtype = kernel.m, kernel.n, kernel.dtype
+        weights = [Operand("scale", dtype, (self.weights_per_column, n))] if self.weights_per_column else []
+        return Operand("x", dtype, (m, n)), *weights, result(dtype, m, n if self.rescales else 1)
 
     def flops(self, kernel: Problem) -> int:
         return self.flops_per_element * kernel.m * kernel.n
@@ -62,6 +108,8 @@ def _compiled(
 
 _STREAM = Argument("stream", written=True)
 _ADAM_STATE = [Argument(name, written=True, precision="fp32") for name in ("weight", "mean", "variance")]
+# The measured kernel is compiled for eight rows. Fewer are taken to run one that is compiled for them.
+_EIGHT_ROWS = measured_in_bf16("compiled", m=(1, 2**16), n=(384, 2**14), k=(8, 8))
 
 OPS = (
     # y += αx
@@ -104,4 +152,17 @@ OPS = (
     Elementwise(
         "adam", arguments=(Argument("gradient"), *_ADAM_STATE, _RESULT), flops_per_element=12, instructions=20
     ),
+    Gather("embedding", error_class=rowwise_records),
+    WeightedSum("weighted_sum", sweep=swept_by("weighted_sum"), error_class=_EIGHT_ROWS, like="add"),
+    Reduction(
+        "layer_norm", flops_per_element=8, instructions=25, weights_per_column=2, error_class=rowwise_records
+    ),
+    Reduction("rms_norm", flops_per_element=4, instructions=25, weights_per_column=1, like="layer_norm"),
+    Reduction("softmax", flops_per_element=5, instructions=30, holds_row=True, error_class=rowwise_records),
+    Reduction("sum", flops_per_element=1, instructions=2, rescales=False),
+)
+
+# Each of `gpus` GPUs has m rows of n elements, and ends with the sum of all, in their place.
+ALL_REDUCE = Elementwise(
+    "all_reduce", options=("gpus",), arguments=(Argument("x", written=True),), flops_per_element=1, like="add"
 )

@@ -1,4 +1,4 @@
-"""Matrix multiplications."""
+"""The matmul operators of PyTorch and bitsandbytes, on floats, integers and quantised weights."""
 
 import math
 from functools import lru_cache
@@ -8,10 +8,12 @@ from memorywall._base.units import NARROW_BYTES
 from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import View, views_in
-from memorywall.workloads.aten.reductions import reduce_over
+from memorywall.workloads.aten.reductions import reduce_over, rows_of
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Stored
+from memorywall.workloads.ops.products import weight_only
 
+_MOST_FUSED_ROWS = 7  # with more, bitsandbytes mostly widens the whole matrix first
 _kernel = lru_cache(maxsize=2**12)(Kernel)
 
 
@@ -55,26 +57,26 @@ def multiply(
     return out.launch(_kernel("gemm", dtype, m, n, k * (1 + (dtype == "fp4")), layout, *lead), a, b, result)
 
 
-def product(out: Launches, a: View, b: View, *_: Any, bias: View | None = None) -> None:
+def mm(out: Launches, a: View, b: View, *_: Any, bias: View | None = None) -> None:
     dtype = "bfloat16" if a.item_bytes == 1 else a.dtype
     multiply(out, a, b, out.result((*a.shape[:-1], b.shape[-1]), dtype), bias)
 
 
-def scaled_product(out: Launches, a: View, b: View, scales: View | tuple[View, ...], *_: Any) -> None:
+def scaled_mm(out: Launches, a: View, b: View, scales: View | tuple[View, ...], *_: Any) -> None:
     """With a scale for each row, cuBLAS has only tiles of 128 rows, however few there are."""
     (m, k), n, scale = a.shape, b.shape[1], next(views_in(scales))
     if "float8" in a.dtype and scale.elements == m and 1 < m <= 256:
         return out.tiles(
             "fp8_rowwise_thin", (m, n, k), 1, [a, b], [out.result((m, n), "bfloat16")], dtype="fp8"
         )
-    return product(out, a, b)
+    return mm(out, a, b)
 
 
-def product_and_sum(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
-    product(out, a, b, bias=bias)
+def addmm(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
+    mm(out, a, b, bias=bias)
 
 
-def matrix_by_vector(out: Launches, a: View, x: View, *_: Any) -> None:
+def mv(out: Launches, a: View, x: View, *_: Any) -> None:
     a, letter = _for_blas(out, a)
     columns = a.shape[1] * (2 if "complex" in a.dtype else 1)
     kernel = _kernel("gemv", PRECISIONS[a.dtype], a.shape[0], columns, layout=f"{letter}N")
@@ -85,10 +87,10 @@ def dot(out: Launches, x: View, y: View, *_: Any) -> None:
     out.sweep("long_sums", 1, x.elements, [x, y], [out.result((), x.dtype)], flops=2 * x.elements)
 
 
-def grouped_product(out: Launches, a: View, b: View, ends: View | None = None, *_: Any) -> None:
+def grouped_mm(out: Launches, a: View, b: View, ends: View | None = None, *_: Any) -> None:
     """The rows are taken to fall evenly among the groups."""
     if ends is None:
-        return product(out, a, b)
+        return mm(out, a, b)
     (m, k), n, groups = a.shape, b.shape[-1], ends.elements
     if len(b.shape) == 2:  # the gradient of the weights
         kernel = _kernel("gemm", _precision(a, out.tf32), m, n, max(k // groups // 8, 1) * 8, "TN", groups)
@@ -97,11 +99,11 @@ def grouped_product(out: Launches, a: View, b: View, ends: View | None = None, *
     return out.launch(kernel, a, b, out.result((m, n), a.dtype))
 
 
-def sum_of_products(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
+def addbmm(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
     """`addbmm` launches a matmul for each pair."""
     matrices = [it._replace(shape=it.shape[1:], strides=it.strides[1:]) for it in (a, b)]
     for _turn in range(a.shape[0]):
-        product(out, *matrices, bias=bias)
+        mm(out, *matrices, bias=bias)
 
 
 def euclidean_distances(out: Launches, x: View, y: View, *_: Any) -> None:
@@ -121,16 +123,84 @@ def euclidean_distances(out: Launches, x: View, y: View, *_: Any) -> None:
         elementwise(out, [result], result)
 
 
+def _int8_matmul(out: Launches, a: View, b: View, n: int, is_along_k: bool, result: View) -> None:
+    """A tensor core takes a pair of int8 where it takes one fp16. They need both operands along k."""
+    m, k = rows_of(a, -1)
+    family = "int8_matmul" if is_along_k else "int8_matmul_across"
+    out.tiles(family + "_thin" * (m <= 64), (m, n, math.ceil(k / 2)), 1, [a, b], [result], dtype="fp16")
+
+
+def int8_matmul(out: Launches, a: View, b: View, *_: Any) -> None:
+    result = out.result((a.shape[0], b.shape[1]), "int32")
+    _int8_matmul(out, a, b, b.shape[1], a.strides[1] == b.strides[0] == 1, result)
+
+
+def int8_linear(out: Launches, a: View, weights: View, *_: Any) -> None:
+    """bitsandbytes' `int8_scaled_mm` then scales the sums to 16 bits."""
+    shape, is_scaled = (*a.shape[:-1], weights.shape[0]), "scaled" in out.operator.name
+    sums = out.temporary(shape, "int32") if is_scaled else out.result(shape, "int32")
+    _int8_matmul(out, a, weights, weights.shape[0], True, sums)
+    if is_scaled:
+        elementwise(out, [sums], out.result(shape, "float16"))
+
+
+def quantize_rows(out: Launches, x: View, *_: Any) -> None:
+    out.sweep("softmax_long", *rows_of(x, -1), [x], [out.result(x.shape, "int8")])
+
+
+def _weight_only(out: Launches, family: str, x: View, weights: View, n: int, rows_at_once: int) -> None:
+    """Each weight is loaded and widened again for every few rows of x."""
+    m, k = rows_of(x, -1)
+    turns = math.ceil(m / rows_at_once)
+    routine = weight_only(family, k, turns * n * k, 2 * m * n * k)._replace(rereads=turns - 1)
+    out.routine(routine, [x, weights], [out.result((m, n), x.dtype)])
+
+
+def int4_matmul(out: Launches, x: View, weights: View, _: int, scales: View, *__: Any) -> None:
+    _weight_only(out, "int4_matmul", x, weights, scales.shape[1], 16)
+
+
+def int8_weight_matmul(out: Launches, x: View, weights: View, *_: Any) -> None:
+    _weight_only(out, "int8_weight_matmul", x, weights, weights.shape[0], 1)
+
+
+def _dequantize(out: Launches, packed: View, weights: View) -> None:
+    out.sweep("dequantizing", 1, weights.elements, [packed], [weights])
+
+
+def dequantize_4bit(out: Launches, packed: View, *others: Any) -> None:
+    _dequantize(out, packed, out.result(others[3], "bfloat16"))
+
+
+def nf4_linear(out: Launches, x: View, packed: View, shape: tuple[int, int], *_: Any) -> None:
+    (m, k), n = rows_of(x, -1), shape[0]
+    if m <= _MOST_FUSED_ROWS:
+        return _weight_only(out, "nf4_matmul", x, packed, n, 3)
+    _dequantize(out, packed, weights := out.temporary((k, n), x.dtype, (1, 0)))
+    return multiply(out, x._replace(shape=(m, k), strides=(k, 1)), weights, out.result((m, n), x.dtype))
+
+
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("mm", "bmm"), product),
-    **dict.fromkeys(("_scaled_mm", "_scaled_mm_v2"), scaled_product),
-    **dict.fromkeys(("addmm", "baddbmm", "_addmm_activation"), product_and_sum),
-    "addbmm": sum_of_products,
-    "mv": matrix_by_vector,
-    "addmv": lambda out, _, a, x, *__: matrix_by_vector(out, a, x),
+    **dict.fromkeys(("mm", "bmm"), mm),
+    **dict.fromkeys(("_scaled_mm", "_scaled_mm_v2"), scaled_mm),
+    **dict.fromkeys(("addmm", "baddbmm", "_addmm_activation"), addmm),
+    "addbmm": addbmm,
+    "mv": mv,
+    "addmv": lambda out, _, a, x, *__: mv(out, a, x),
     **dict.fromkeys(("dot", "vdot"), dot),
-    "_grouped_mm": grouped_product,
-    "_scaled_grouped_mm": lambda out, a, b, _, __, ends, *___: grouped_product(out, a, b, ends),
-    "_scaled_grouped_mm_v2": lambda out, a, b, *others: grouped_product(out, a, b, others[6]),
+    "_grouped_mm": grouped_mm,
+    "_scaled_grouped_mm": lambda out, a, b, _, __, ends, *___: grouped_mm(out, a, b, ends),
+    "_scaled_grouped_mm_v2": lambda out, a, b, *others: grouped_mm(out, a, b, others[6]),
     "_euclidean_dist": euclidean_distances,
+    "_int_mm": int8_matmul,
+    "_weight_int4pack_mm": int4_matmul,
+    "_weight_int8pack_mm": int8_weight_matmul,
+    **dict.fromkeys(("bitsandbytes::gemm_4bit", "bitsandbytes::gemv_4bit"), nf4_linear),
+    "bitsandbytes::dequantize_4bit": dequantize_4bit,
+    "bitsandbytes::dequantize_blockwise": lambda out, x, *_: _dequantize(
+        out, x, out.result(x.shape, "float32")
+    ),
+    **dict.fromkeys(("bitsandbytes::int8_linear_matmul", "bitsandbytes::int8_scaled_mm"), int8_linear),
+    "bitsandbytes::int8_mixed_scaled_mm": lambda out, _, a, weights, *__: int8_linear(out, a, weights),
+    "bitsandbytes::int8_vectorwise_quant": quantize_rows,
 }
