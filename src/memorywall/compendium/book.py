@@ -15,8 +15,8 @@ from typing import Any
 import nbformat
 import yaml
 
+from memorywall._base.atomic import atomic_write
 from memorywall._base.errors import InputError
-from memorywall.compendium.layout import whole_or_absent
 
 BOOK = Path("book")
 
@@ -38,7 +38,7 @@ def render_book(
     repository: dict[str, str] | None = None,
 ) -> None:
     """`pages` maps a page to the folder it was executed in, and `notebooks` a study to its executed copy."""
-    with TemporaryDirectory() as scratch, whole_or_absent(html) as partial:
+    with TemporaryDirectory() as scratch, atomic_write(html, sole_writer=True) as partial:
         source = Path(scratch) / "book"
         _stage(source, book_files(skipped), dataset, pages, notebooks)
         with _edited(source / "_config.yml") as config:
@@ -50,7 +50,7 @@ def render_chapter(results: Path, study: str, pages: dict[str, str], notebook: s
     """One chapter, with its notebook and the glossary. Its links to other pages stay plain text."""
     chapter = f"chapters/{study}"
     kept = {BOOK / f"{page}.md" for page in (chapter, "glossary", "references")}
-    with TemporaryDirectory() as scratch, whole_or_absent(html) as partial:
+    with TemporaryDirectory() as scratch, atomic_write(html, sole_writer=True) as partial:
         source = Path(scratch) / "book"
         files = [file for file in book_files() if file.suffix != ".md" or file in kept]
         _stage(source, files, results, pages, {study: notebook})

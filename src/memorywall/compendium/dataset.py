@@ -7,8 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from memorywall import __version__
+from memorywall._base.atomic import atomic_write
 from memorywall._base.errors import InputError, suggest
-from memorywall.compendium.layout import DATASET, whole_or_absent
+from memorywall.compendium.layout import DATASET
 
 FORMAT = 1
 ROW = "row"
@@ -51,7 +52,7 @@ def load(path: Path) -> xr.DataTree:
 def save(tree: xr.DataTree, path: Path) -> None:
     # Encodings remember the files that the parts came from, such as the width of their text.
     groups = {name: group.drop_encoding() for name, group in _groups(tree).items()}
-    with whole_or_absent(path) as partial:
+    with atomic_write(path, sole_writer=True) as partial:
         xr.DataTree.from_dict(groups).to_netcdf(partial, engine="h5netcdf")
 
 

@@ -10,15 +10,10 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from memorywall import __version__
+from memorywall._base.atomic import atomic_write
 from memorywall._base.errors import InputError
 from memorywall.compendium import kernel_setup
-from memorywall.compendium.layout import (
-    DATASET,
-    DATASET_VARIABLE,
-    ROOT_VARIABLE,
-    STUDY_VARIABLE,
-    whole_or_absent,
-)
+from memorywall.compendium.layout import DATASET, DATASET_VARIABLE, ROOT_VARIABLE, STUDY_VARIABLE
 
 
 def run_notebook(
@@ -27,7 +22,7 @@ def run_notebook(
     """Writes the results, stamped with their parameters and the package's version, and the executed copy."""
     import h5netcdf
 
-    with whole_or_absent(executed) as copy, whole_or_absent(results) as output:
+    with atomic_write(executed, sole_writer=True) as copy, atomic_write(results, sole_writer=True) as output:
         nbformat.write(_execute(notebook, {**injected, "output": str(output)}, Path.cwd()), copy)
         if not output.exists():
             raise InputError(f"{notebook} wrote no results. End it with `study.save()`.")
@@ -45,7 +40,7 @@ def run_page(page: Path, results: Path, folder: Path) -> None:
 
     os.environ[ROOT_VARIABLE] = str(Path.cwd())
     os.environ[DATASET_VARIABLE if results.match(str(DATASET)) else STUDY_VARIABLE] = str(results.resolve())
-    with whole_or_absent(folder) as partial:
+    with atomic_write(folder, sole_writer=True) as partial:
         (partial / page.stem).mkdir(parents=True)
         notebook = partial / f"{page.stem}.ipynb"
         nbformat.write(read_myst_markdown_notebook(page.read_text(encoding="utf-8-sig")), notebook)

@@ -1,8 +1,5 @@
-"""Where things are in a compendium, and how a result is put in its place."""
+"""Where things are in a compendium."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from memorywall._base.errors import InputError
@@ -24,24 +21,3 @@ def find_root() -> Path:
         if (folder / "workflow/Snakefile").exists():
             return folder
     raise InputError(f"{Path.cwd()} is not in a compendium. Lay one out with `memorywall new DIR`.")
-
-
-@contextmanager
-def whole_or_absent(target: Path) -> Iterator[Path]:
-    """A scratch path for a file or folder, which takes the name `target` only if the block finishes."""
-    partial = target.with_name(f".{target.name}.partial")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    _remove(partial)
-    try:
-        yield partial
-        _remove(target)
-        partial.rename(target)
-    finally:
-        _remove(partial)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -5,12 +5,11 @@ A command's output holds a checksum of its own text. While that matches, nobody 
 
 import gzip
 import hashlib
-import os
 import re
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from memorywall._base.atomic import atomic_write
 from memorywall._base.errors import InputError
 from memorywall._base.text_file import is_compressed, read_text
 
@@ -53,17 +52,12 @@ def _is_as_written(path: Path) -> bool:
 def write_whole(path: Path, text: str) -> None:
     """A failure leaves any earlier file as it was. A symbolic link stays, and its target is written."""
     _check_destination(path)
-    target = path.resolve()
-    draft = target.with_name(f".memorywall-{os.getpid()}.draft")
+    content = gzip.compress(text.encode(), mtime=0) if is_compressed(path) else text.encode()
     try:
-        draft.write_bytes(gzip.compress(text.encode(), mtime=0) if is_compressed(path) else text.encode())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with atomic_write(path.resolve()) as draft:
+            draft.write_bytes(content)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _check_destination(path: Path) -> None:

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from memorywall._base.atomic import atomic_write
 from memorywall._base.errors import InputError
 from memorywall.records.kinds import FORMAT, KINDS
 from memorywall.records.store import hash_of_cases, read_sidecar, seal
@@ -124,9 +125,8 @@ class Recorder:
         self._bytes_written = path.stat().st_size
 
     def _save_sidecar(self) -> None:
-        draft = self._path(".draft")
-        draft.write_text(json.dumps(self._sidecar, indent=1) + "\n", encoding="utf-8")
-        draft.replace(self._path(".json"))
+        with atomic_write(self._path(".json"), sole_writer=True) as draft:
+            draft.write_text(json.dumps(self._sidecar, indent=1) + "\n", encoding="utf-8")
 
 
 def _rounded(value: object) -> object:

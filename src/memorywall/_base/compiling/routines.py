@@ -22,6 +22,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from platformdirs import user_cache_path
 
+from memorywall._base.atomic import atomic_write
 from memorywall._base.compiling import say_compiling
 
 # Contiguous arrays. Within a routine each is a bare address, which `table_of` gives a shape.
@@ -166,8 +167,5 @@ def _kept(path: Path) -> bytes | None:
 
 def _keep(code: bytes, path: Path) -> None:
     """Where there is no folder to write to, each process compiles for itself."""
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
+    with suppress(OSError), atomic_write(path) as draft:
         draft.write_bytes(hashlib.sha256(code).digest() + code)
-        draft.replace(path)
