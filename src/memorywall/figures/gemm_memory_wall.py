@@ -53,17 +53,6 @@ def rooflines_by_precision(results: xr.DataTree, dtypes: Collection[str] = tuple
     return chart
 
 
-def rate_against_size(results: xr.DataTree) -> Chart:
-    chart = Chart(_SIDE, _RATE)
-    sweep = read_table(results, "sweep").query("op == 'gemm'")
-    for device, (dtype, colour) in product(devices_shown(results), _PRECISION_COLOURS.items()):
-        rate = results["square_rate"].sel(device=device, dtype=dtype)
-        chart.draw(rate["size"], rate, "simulated", dtype, colour, device)
-        rows = sweep[(sweep["device"] == device) & (sweep["dtype"] == dtype)]
-        chart.draw(rows["n"], rows["rate"], "measured", dtype, colour, device)
-    return chart
-
-
 def model_against_roofline(results: xr.DataTree, device: str, dtype: str) -> Chart:
     chart = Chart(_SIDE, Axis("Share of the peak", "%", log=False))
     case = results.to_dataset().sel(device=device, dtype=dtype)
@@ -94,22 +83,6 @@ def share_of_peak_against_tile(results: xr.DataTree) -> Chart:
     chart = Chart(tiles, Axis("Share of the peak that DRAM can feed", "%"), legend=True)
     for device in devices_shown(results):
         chart.draw(results["tile"], results["tiled_share_of_peak"].sel(device=device), "simulated", device)
-    return chart
-
-
-def traffic_against_size(results: xr.DataTree) -> Chart:
-    chart = Chart(_SIDE, Axis("Multiple of the inputs' size"))
-    traffic = read_table(results, "traffic").query("op == 'gemm'")
-    for device, (dtype, colour) in product(devices_shown(results), _PRECISION_COLOURS.items()):
-        rows = traffic[(traffic["device"] == device) & (traffic["dtype"] == dtype)]
-        for column, panel in {"l2_bytes": "asked of L2", "dram_read_bytes": "read from DRAM"}.items():
-            for origin, values in {
-                "measured": rows[column],
-                "simulated": rows[f"predicted_{column}"],
-            }.items():
-                chart.draw(
-                    rows["n"], values / rows["input_bytes"], origin, dtype, colour, f"{device}, {panel}"
-                )
     return chart
 
 

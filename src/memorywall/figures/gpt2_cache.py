@@ -71,17 +71,6 @@ def miss_ratio_against_tokens(results: xr.DataTree, tile: int) -> Chart:
     return chart
 
 
-def miss_ratio_against_l2(results: xr.DataTree) -> Chart:
-    chart = Chart(_L2_SIZE, Axis("L2 miss ratio", "%", log=False, limits=(-0.02, 1.02)))
-    sweep = read_table(results, "sweep")
-    for phase, rows in sweep.groupby("phase", sort=False):
-        for model, colour in zip(sweep["model"].unique(), series_colours(4), strict=False):
-            alike = rows[rows["model"] == model]
-            chart.draw(alike["capacity"], alike["miss_ratio"], "simulated", model, colour, phase)
-        _draw_paper(chart, results, (rows["capacity"].min(), rows["capacity"].max()), phase)
-    return chart
-
-
 def reads_by_role_against_l2(results: xr.DataTree, model: str) -> Chart:
     ticks = [2**27 * step for step in range(16)]
     roles = read_table(results, "sweep_roles")
