@@ -6,16 +6,50 @@ import numpy as np
 import pandas as pd
 
 from memorywall._base.units import SECTOR_BYTES
+from memorywall.compendium.study import Study, given, measured
 from memorywall.hardware.device import Device
 from memorywall.records.foreign.ncu.launches import read_launches
 from memorywall.records.foreign.ncu.values import DURATION
 from memorywall.records.kinds import COUNTER_METRICS
 
-LEVELS = ("dram", "l2")
+_LEVELS = ("dram", "l2")
+_MOST_KERNELS = 50
+_MOST_LAUNCHES = 200  # of each kernel
 _LONGEST_NAME = 300
 
 
-def read_profile(export: Path | None) -> pd.DataFrame:
+def audit(study: Study, export: Path | None, device: Device) -> None:
+    """Adds the totals of every launch, the kernels that take longest, and a sample of their launches."""
+    study.add("dram_bandwidth", device.dram.bandwidth, given("B/s", "Bandwidth of DRAM"))
+    study.add("l2_bandwidth", device.l2.bandwidth, given("B/s", "Bandwidth of L2"))
+    source = {"export": printable(export.name) if export else "", "profiled_device": device.name}
+    study.add_table("source", pd.DataFrame([source]))
+
+    launches = _read_profile(export)
+    kernels = _rank_kernels(launches, device)
+    study.add("launch_count", len(launches), measured("1", "Launches in the export"))
+    study.add("kernel_count", len(kernels), measured("1", "Distinct kernel names in the export"))
+
+    meanings = {
+        "rank": measured("1", "Place of the kernel, by total time"),
+        "seconds": measured("s", "Time"),
+        "dram_bytes": measured("B", "Read from DRAM and written to it"),
+        "l2_bytes": measured("B", "Asked of L2 by the SMs"),
+    }
+    longest = kernels.head(_MOST_KERNELS)
+    study.add_table("launches", sample_launches(launches, longest, _MOST_LAUNCHES), **meanings)
+    study.add_table(
+        "kernels",
+        longest.assign(kernel=longest["kernel"].map(printable)),
+        **meanings,
+        launches=measured("1", "Launches"),
+        time_share=measured("1", "Share of the time of all kernels"),
+        dram_share=measured("1", "Bandwidth from DRAM, over the device's"),
+        l2_share=measured("1", "Bandwidth from L2, over the device's"),
+    )
+
+
+def _read_profile(export: Path | None) -> pd.DataFrame:
     """A row for each launch: kernel, seconds, dram_bytes and l2_bytes, with NaN for what the export lacks."""
     launches = read_launches(export) if export else []
 
@@ -34,7 +68,7 @@ def read_profile(export: Path | None) -> pd.DataFrame:
     )
 
 
-def rank_kernels(launches: pd.DataFrame, device: Device) -> pd.DataFrame:
+def _rank_kernels(launches: pd.DataFrame, device: Device) -> pd.DataFrame:
     """A row for each kernel name, longest total time first.
 
     A level's share is the bytes over the time, of the launches that have both, over its bandwidth.
@@ -42,7 +76,7 @@ def rank_kernels(launches: pd.DataFrame, device: Device) -> pd.DataFrame:
     by_kernel = launches.groupby("kernel", sort=False)
     kernels = by_kernel.sum(min_count=1).assign(launches=by_kernel.size())
     kernels["time_share"] = kernels["seconds"] / kernels["seconds"].sum()
-    for level in LEVELS:
+    for level in _LEVELS:
         timed = launches.dropna(subset=["seconds", f"{level}_bytes"]).groupby("kernel").sum()
         rates = timed[f"{level}_bytes"] / timed["seconds"]
         kernels[f"{level}_share"] = rates.reindex(kernels.index) / getattr(device, level).bandwidth
