@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from memorywall.measure.harness.job import Skipped, SuiteOptions, Unavailable
-from memorywall.measure.suites.blas.counters import METRICS, per_call
+from memorywall.measure.suites.blas.suite import METRICS, per_call
 from memorywall.measure.suites.blas.suite import jobs as blas_jobs
 from memorywall.records.foreign.ncu.launches import Launch, parse_every_metric
 from memorywall.records.kinds import KINDS

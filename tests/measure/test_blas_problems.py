@@ -5,7 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from memorywall.measure.harness.libraries import defines_kernel  # noqa: E402
-from memorywall.measure.suites.blas.problems import build_problem  # noqa: E402
+from memorywall.measure.suites.blas.routines import build_problem  # noqa: E402
 
 
 def factor(a, pivots):

@@ -5,7 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from memorywall._base.units import ELEMENT_BYTES  # noqa: E402
-from memorywall.measure.subjects import fused_calls  # noqa: E402
+from memorywall.measure.subjects import fused_kernels  # noqa: E402
 from memorywall.measure.subjects.calls import TOLERANCE, NoSuchCall, build_call  # noqa: E402
 from memorywall.workloads.kernel import Kernel  # noqa: E402
 from memorywall.workloads.ops import OPS  # noqa: E402
@@ -76,7 +76,7 @@ def test_an_op_that_pytorch_lacks_says_so(op):
 def test_a_kernel_of_the_fused_step_has_the_modelled_result(op):
     sizes = {"m": 20, "n": 256, "k": 8} | ({"batch": 4} if op == "grouped_gemm" else {})
     kernel = Kernel(op, "bf16", **{it: sizes[it] for it in (*OPS[op].sizes, *OPS[op].options)})
-    call = fused_calls.build_call(kernel, "cpu")
+    call = fused_kernels.build_call(kernel, "cpu")
     result = call.run()
     assert call.error() < TOLERANCE["bf16"]
     assert (result[0] if isinstance(result, tuple) else result).numel() == kernel.operands[-1].elements

@@ -9,18 +9,19 @@ from memorywall.measure import everything
 from memorywall.measure.everything import SuiteOutcome, run_each, run_suite
 from memorywall.measure.harness import provenance
 from memorywall.measure.harness.job import Job, SuiteOptions, Unavailable
-from memorywall.measure.subjects import short
+from memorywall.measure.subjects.jobs import Card
 from memorywall.measure.suites import jobs_of
 from memorywall.records.store import read_provenance, read_records
 from memorywall.workloads.kernel import Kernel
 
 SHORT = SuiteOptions(short=True)
-H100 = short.Card(80 * 2**30, 132, (9, 0))
-LAPTOP = short.Card(4 * 2**30, 20, (8, 6))
+H100 = Card(80 * 2**30, 132, (9, 0))
+LAPTOP = Card(4 * 2**30, 20, (8, 6))
 
 
 def short_cases(monkeypatch, card, suite):
-    monkeypatch.setattr(short, "visible_card", lambda: card)
+    for module in ("subjects.jobs", "suites.kernels", "suites.steps"):
+        monkeypatch.setattr(f"memorywall.measure.{module}.visible_card", lambda: card)
     return [job.cases for job in jobs_of(suite, SHORT)]
 
 

@@ -7,9 +7,9 @@ import pytest
 from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Skipped, SuiteOptions
 from memorywall.measure.harness.native import CallLoop
-from memorywall.measure.suites.offload import suite as offload
-from memorywall.measure.suites.offload.cpu_blas import FortranScript, find_libraries
-from memorywall.measure.suites.offload.grid import finer_sizes
+from memorywall.measure.subjects.cpu_blas import FortranScript, find_libraries
+from memorywall.measure.suites import offload
+from memorywall.measure.suites.offload import finer_sizes
 from memorywall.workloads.blas import ITERATIONS, Product, shape_named
 
 

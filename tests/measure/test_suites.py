@@ -2,8 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from memorywall.measure.harness.job import SuiteOptions
-from memorywall.measure.harness.sweeps import doubling
+from memorywall.measure.harness.job import SuiteOptions, doubling
 from memorywall.measure.runner import run_jobs
 from memorywall.measure.suites import cpu, jobs_of
 from memorywall.records.recorder import Recorder

@@ -49,7 +49,7 @@ def _profile(cases: Sequence[Case]) -> list[Result | Skipped]:
     metrics = ACCESS_METRICS if "pattern" in cases[0] else COUNTER_METRICS
     ncu = ncu_command([_NANOSECONDS, *metrics.values()], "graph" if is_graph(cases[0]) else "node")
     calls, output = finished(
-        run_child([*ncu, sys.executable, "-m", "memorywall.measure.subjects.profiled"], cases)
+        run_child([*ncu, sys.executable, "-m", "memorywall.measure.subjects.timings"], cases)
     )
     if len(calls) < len(cases) or "==ERROR==" in output:
         raise Unavailable(explain_failure(output))

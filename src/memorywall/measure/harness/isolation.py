@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -113,6 +115,12 @@ def surviving(
                     raise Unavailable(f"{reason}, {_MOST_FAILURES} times. Earlier rows are kept.") from None
                 failed[group(waiting[0])] = Skipped(reason)
                 yield from skip_failed()
+
+
+def in_child_process(module: str, group: str) -> Callable[[Sequence[Case]], Iterator[Result | Skipped]]:
+    """Measures cases with `python -m module`. A crash skips the cases that share its value of `group`."""
+    attempt = partial(run_child, [sys.executable, "-m", module])
+    return partial(surviving, attempt=attempt, group=itemgetter(group))
 
 
 def _last_words(output: str) -> str:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from memorywall.records.recorder import Case
 from memorywall.workloads.shapes import Labelled
 
 Result = Mapping[str, Any]
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,16 @@ class Job:
     kind: str
     cases: Sequence[Case]
     measure: Callable[[Sequence[Case]], Iterator[Result | Skipped]]
+
+
+def spread(cases: Sequence[T], most: int) -> list[T]:
+    """At most `most` of the cases, evenly spaced."""
+    count = min(most, len(cases))
+    return [cases[index * len(cases) // count] for index in range(count)]
+
+
+def doubling(low: int, high: int, per_octave: int = 1, multiple: int = 1) -> list[int]:
+    """Sizes from `low` up to `high`, evenly spaced on a log scale and rounded to a multiple."""
+    steps = range(per_octave * (high // low).bit_length())
+    sizes = {max(1, round(low * 2 ** (step / per_octave) / multiple)) * multiple for step in steps}
+    return sorted(size for size in sizes if size <= high)

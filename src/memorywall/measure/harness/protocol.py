@@ -1,6 +1,7 @@
 """The timing protocol: identical calls replayed as one CUDA graph."""
 
 import ctypes
+import gc
 import time
 from collections.abc import Callable
 from functools import cache
@@ -148,6 +149,13 @@ def host_seconds(
 def largest_array(limit: int) -> int:
     """A power of two of which two fit in the card with room to spare."""
     return min(limit, 1 << (torch.cuda.get_device_properties(0).total_memory // 6).bit_length() - 1)
+
+
+def free_cached_memory() -> None:
+    """Frees what earlier cases left on the GPU, so that it does not count towards the next peak."""
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
 
 
 def flush_l2() -> None:

@@ -1,1 +1,1 @@
-"""The model's kernels and steps as PyTorch calls, for the suites that time them."""
+"""What is measured: the kernels, steps and programs that the suites time."""

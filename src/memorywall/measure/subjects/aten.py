@@ -11,7 +11,7 @@ from memorywall.measure.harness.job import Result, Skipped
 from memorywall.measure.harness.launches import describe_launches
 from memorywall.measure.harness.protocol import capture, warm_seconds
 from memorywall.measure.runner import describe_failure
-from memorywall.measure.subjects.timings import each_possible
+from memorywall.measure.subjects.calls import each_possible
 from memorywall.records.recorded_work import operator_of
 from memorywall.records.recorder import Case
 from memorywall.runtime.capturing.replay import over, prepared

@@ -1,12 +1,16 @@
 """Each kernel as a PyTorch call on random normal operands, with a float64 check of its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from memorywall.measure.harness.job import Skipped
+from memorywall.measure.harness.protocol import use_side_stream
+from memorywall.records.recorder import Case
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.ops.attention import has_own_mask, keys_seen
 
@@ -20,6 +24,7 @@ TORCH_DTYPES = {
 }
 # Of the error's norm over the reference's.
 TOLERANCE = {"fp64": 1e-12, "fp32": 1e-4, "tf32": 5e-3, "bf16": 3e-2, "fp16": 5e-3, "fp8": 3e-2}
+_SINCE = {"bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}  # compute capabilities
 _ALPHA = 0.5
 _SAMPLED = 64
 
@@ -34,6 +39,22 @@ class CheckedCall:
 
     run: Callable[[], object]
     error: Callable[[], float]
+
+
+def each_possible(cases: Sequence[Case], measure: Callable[[Case], Any]) -> Iterator[Any]:
+    """Measures each case, or gives `Skipped` where the card lacks its precision or the memory for it."""
+    use_side_stream()
+    torch.manual_seed(0)
+    for case in cases:
+        if case.get("dtype") in _SINCE and torch.cuda.get_device_capability() < _SINCE[case["dtype"]]:
+            yield Skipped(f"this GPU has no {case['dtype']}")
+            continue
+        try:
+            yield measure(case)
+        except NoSuchCall as lack:
+            yield Skipped(str(lack))
+        except torch.OutOfMemoryError:
+            yield Skipped("the operands do not fit in the GPU's memory")
 
 
 def select_precision(dtype: str) -> torch.dtype:

@@ -1,7 +1,12 @@
-"""Builds the calls of expressions.yaml, and lists the operators that they run on real tensors."""
+"""Builds the calls of expressions.yaml and lists their operators. Run as a module, it times them.
+
+Many of them wait for the host, so no CUDA graph can hold them. Their time is that of a program: the sum of
+their kernels' times in a trace.
+"""
 
 import json
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,14 +14,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from memorywall.measure.harness.isolation import serve
+from memorywall.measure.harness.job import Result, Skipped
+from memorywall.measure.harness.protocol import GRAPH_SECONDS, device_seconds
+from memorywall.measure.runner import describe_failure
+from memorywall.measure.subjects.calls import each_possible
+from memorywall.records.kinds import LIST_SEPARATOR
 from memorywall.records.program_file import as_json
 from memorywall.records.recorder import Case
 from memorywall.runtime.capturing.replay import described, in_schema_order, name_of
 from memorywall.runtime.capturing.values import index_statistics
 from memorywall.workloads.aten.recording import Operator, View
+
+_MOST_CALLS, _KERNELS_NAMED = 10, 4
 
 
 @torch.library.custom_op("cublas::syrk", mutates_args=["c"])
@@ -141,3 +155,47 @@ def operators_in(call: Callable[[], Any]) -> str:
         call()
     rows = [(*it[:3], index_statistics(it, log.tensors.__getitem__)) for it in log.operators]
     return json.dumps(as_json(tuple(rows)), separators=(",", ":"))
+
+
+def _observe(case: Case) -> Result:
+    call = call_of(case, "cuda")
+    operators = operators_in(call)
+    torch.cuda.reset_peak_memory_stats()
+    before, elapsed = torch.cuda.memory_allocated(), device_seconds(call)
+    peak, calls = (
+        torch.cuda.max_memory_allocated() - before,
+        min(int(GRAPH_SECONDS / elapsed) + 1, _MOST_CALLS),
+    )
+    with profile(activities=[ProfilerActivity.CUDA]) as trace:
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+    durations = defaultdict(list)
+    for event in trace.profiler.kineto_results.events():
+        if event.device_type().name == "CUDA":
+            durations[event.name()].append(1e-9 * event.duration_ns() / calls)
+    if not durations:
+        raise RuntimeError("PyTorch's profiler saw no kernels")
+    names = sorted(durations, key=lambda name: -sum(durations[name]))[:_KERNELS_NAMED]
+    return {
+        "seconds": sum(map(sum, durations.values())),
+        "elapsed_seconds": elapsed,
+        "peak_bytes": peak,
+        "launches": sum(map(len, durations.values())) // calls,
+        "kernel_launches": LIST_SEPARATOR.join(str(len(durations[name]) // calls) for name in names),
+        "kernel_seconds": LIST_SEPARATOR.join(f"{sum(durations[name]):.4g}" for name in names),
+        "kernels": LIST_SEPARATOR.join(names),
+        "operators": operators,
+    }
+
+
+def _time(case: Case) -> Result | Skipped:
+    try:
+        return _observe(case)
+    except (RuntimeError, TypeError, ValueError, ImportError, AttributeError) as error:
+        torch.cuda.synchronize()  # if the GPU itself failed, this ends the process
+        return Skipped(f"{case['expression']}: {describe_failure(error)}")
+
+
+if __name__ == "__main__":
+    serve(lambda cases: each_possible(cases, _time))

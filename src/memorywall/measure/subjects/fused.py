@@ -14,7 +14,7 @@ from memorywall.measure.subjects.calls import (
     relative_error,
     select_precision,
 )
-from memorywall.measure.subjects.small_kernels import SmallKernels, by_expert, compiled, to_fp8
+from memorywall.measure.subjects.fused_kernels import SmallKernels, by_expert, compiled, to_fp8
 from memorywall.workloads.models.transformer import DecoderBlock, Experts, HeadAttention, Transformer
 
 Weights = Mapping[str, Tensor]

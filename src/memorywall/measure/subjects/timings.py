@@ -1,22 +1,26 @@
-"""Warm times of kernels and transformer steps, and the kernels that each launches."""
+"""Warm times of kernels and transformer steps, and the kernels that each launches.
+
+Run as a module, it is the program that Nsight Compute profiles: one call for each case, in order.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
 
+from memorywall.measure.harness.counters import is_graph
+from memorywall.measure.harness.isolation import serve
 from memorywall.measure.harness.job import Result, Skipped
 from memorywall.measure.harness.launches import describe_launches, kernels_in
 from memorywall.measure.harness.protocol import (
     capture,
     replayed_seconds,
     sustained_run,
-    use_side_stream,
     warm_seconds,
 )
-from memorywall.measure.subjects import calls, fused, fused_calls, gpt2
+from memorywall.measure.subjects import calls, fused, fused_kernels, gpt2
+from memorywall.measure.subjects.calls import each_possible
 from memorywall.measure.subjects.lessons import build_lesson
 from memorywall.records.foreign.model_config import load_model
 from memorywall.records.recorder import Case
@@ -25,12 +29,11 @@ from memorywall.workloads.models.transformer import GPT2
 from memorywall.workloads.shapes import FUSED_OPS
 
 _ATTENTION_KERNEL = re.compile("fmha|flash|sdpa", re.IGNORECASE)
-_SINCE = {"bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}  # compute capabilities
 
 
 def call_for(case: Case) -> calls.CheckedCall:
     if "pattern" in case:
-        from memorywall.measure.subjects.access import build_access  # needs CuPy, which the rest do not
+        from memorywall.measure.subjects.cuda_kernels import build_access  # only this one needs CuPy
 
         return build_access(case)
     if "program" in case:
@@ -38,23 +41,7 @@ def call_for(case: Case) -> calls.CheckedCall:
     if "model" in case:
         build = gpt2.build_step if case["model"] in GPT2 else fused.build_step
         return build(load_model(case["model"]), case["dtype"], case["phase"], case["batch"], case["context"])
-    return (fused_calls if case["op"] in FUSED_OPS else calls).build_call(Kernel.recorded(case))
-
-
-def each_possible(cases: Sequence[Case], measure: Callable[[Case], Any]) -> Iterator[Any]:
-    """Measures each case, or gives `Skipped` where the card lacks its precision or the memory for it."""
-    use_side_stream()
-    torch.manual_seed(0)
-    for case in cases:
-        if case.get("dtype") in _SINCE and torch.cuda.get_device_capability() < _SINCE[case["dtype"]]:
-            yield Skipped(f"this GPU has no {case['dtype']}")
-            continue
-        try:
-            yield measure(case)
-        except calls.NoSuchCall as lack:
-            yield Skipped(str(lack))
-        except torch.OutOfMemoryError:
-            yield Skipped("the operands do not fit in the GPU's memory")
+    return (fused_kernels if case["op"] in FUSED_OPS else calls).build_call(Kernel.recorded(case))
 
 
 def measure_times(cases: Sequence[Case]) -> Iterator[Result | Skipped]:
@@ -98,3 +85,22 @@ def _time(case: Case) -> Result | Skipped:
 def _describe_step(graph: torch.cuda.CUDAGraph) -> Result:
     names = [kernel["kernel"] for kernel in kernels_in(graph)[0]]
     return {"launches": len(names), "attention_kernel": next(filter(_ATTENTION_KERNEL.search, names), "")}
+
+
+def _profile(case: Case) -> Result:
+    """Runs one call for Nsight Compute to count."""
+    is_step = is_graph(case)
+    call = call_for(case)
+    call.run()
+    graph = capture(call.run)
+    torch.cuda.synchronize()
+    # The profiler saves and restores all allocated memory between its passes.
+    torch.cuda.empty_cache()
+    with torch.cuda.profiler.profile():
+        (graph.replay if is_step else call.run)()
+        torch.cuda.synchronize()
+    return {"launches": 1} if is_step else describe_launches(graph)
+
+
+if __name__ == "__main__":
+    serve(lambda cases: each_possible(cases, _profile), patient=True)

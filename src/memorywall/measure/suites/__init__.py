@@ -1,8 +1,8 @@
-"""The suites by name. Each is a module here, with a function `jobs(options)`."""
+"""The suites by name. Each is a function in this package, which takes `SuiteOptions` and returns its jobs."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal
 
 from memorywall._base.errors import InputError
@@ -14,41 +14,43 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Suite:
-    module: str  # imported only when it runs, since it may need PyTorch, CuPy or Numba
+    """`function` is imported only when the suite runs, since it may need PyTorch, CuPy or Numba."""
+
+    function: str  # as `module:name`
     gpu: Literal["needed", "optional", "unused"] = "needed"
     packages: tuple[str, ...] = ()  # what a node that runs the source tree may lack
     in_all: bool = True
 
 
 SUITES = {
-    "latency": Suite("latency"),
-    "daxpy": Suite("daxpy"),
-    "bandwidth": Suite("bandwidth"),
-    "launch": Suite("launch"),
-    "link": Suite("link"),
-    "access": Suite("access", packages=("cupy",)),
-    "square": Suite("square"),
-    "random": Suite("random"),
-    "operators": Suite("operators"),
-    "variants": Suite("variants"),
-    "attention": Suite("attention"),
-    "sustained": Suite("sustained"),
-    "choices": Suite("choices"),
-    "gpt2": Suite("gpt2"),
-    "blas": Suite("blas.suite"),
-    "offload": Suite("offload.suite", gpu="optional", packages=("numba", "scipy", "threadpoolctl")),
-    "migration": Suite("migration.suite"),
-    "fused_kernels": Suite("fused_kernels", packages=("triton",), in_all=False),
-    "language_models": Suite("language_models", packages=("triton",), in_all=False),
-    "aten": Suite("aten", packages=("transformers",), in_all=False),
-    "expressions": Suite("expressions", in_all=False),
-    "fresh_expressions": Suite("fresh_expressions", in_all=False),
-    "programs": Suite("programs", packages=("transformers", "triton"), in_all=False),
-    "training": Suite("training", packages=("transformers", "numba"), in_all=False),
-    "out_of_core": Suite("migration.out_of_core", packages=("numba",), in_all=False),
-    "fresh": Suite("fresh", in_all=False),
-    "table": Suite("table", in_all=False),
-    "cpu": Suite("cpu", gpu="unused", packages=("numba",)),
+    "latency": Suite("microbenchmarks:latency_jobs"),
+    "daxpy": Suite("microbenchmarks:daxpy_jobs"),
+    "bandwidth": Suite("microbenchmarks:bandwidth_jobs"),
+    "launch": Suite("microbenchmarks:launch_jobs"),
+    "link": Suite("link:jobs"),
+    "access": Suite("kernels:access_jobs", packages=("cupy",)),
+    "square": Suite("kernels:square_jobs"),
+    "random": Suite("kernels:random_jobs"),
+    "operators": Suite("kernels:operators_jobs"),
+    "variants": Suite("kernels:variants_jobs"),
+    "attention": Suite("kernels:attention_jobs"),
+    "sustained": Suite("kernels:sustained_jobs"),
+    "choices": Suite("kernels:choices_jobs"),
+    "gpt2": Suite("steps:gpt2_jobs"),
+    "blas": Suite("blas.suite:jobs"),
+    "offload": Suite("offload:jobs", gpu="optional", packages=("numba", "scipy", "threadpoolctl")),
+    "migration": Suite("migration:migration_jobs"),
+    "fused_kernels": Suite("kernels:fused_kernels_jobs", packages=("triton",), in_all=False),
+    "language_models": Suite("steps:language_model_jobs", packages=("triton",), in_all=False),
+    "aten": Suite("aten:jobs", packages=("transformers",), in_all=False),
+    "expressions": Suite("expressions:jobs", in_all=False),
+    "fresh_expressions": Suite("expressions:fresh_jobs", in_all=False),
+    "programs": Suite("programs:jobs", packages=("transformers", "triton"), in_all=False),
+    "training": Suite("training:jobs", packages=("transformers", "numba"), in_all=False),
+    "out_of_core": Suite("migration:out_of_core_jobs", packages=("numba",), in_all=False),
+    "fresh": Suite("kernels:fresh_jobs", in_all=False),
+    "table": Suite("kernels:table_jobs", in_all=False),
+    "cpu": Suite("cpu:jobs", gpu="unused", packages=("numba",)),
 }
 
 
@@ -65,4 +67,4 @@ def jobs_of(name: str, options: "SuiteOptions") -> "list[Job]":
         if not find_spec(package):
             lack = Unavailable if options.short else InputError
             raise lack(f"the `{name}` suite needs the package {package}. Run `pip install {package}`.")
-    return import_module(f"{__name__}.{SUITES[name].module}").jobs(options)
+    return resolve_name(f"{__name__}.{SUITES[name].function}")(options)

@@ -8,9 +8,8 @@ from statistics import median
 import numpy as np
 
 from memorywall._base.compiling.loops import compiled
-from memorywall.measure.harness.job import Job, Result, SuiteOptions
+from memorywall.measure.harness.job import Job, Result, SuiteOptions, doubling
 from memorywall.measure.harness.provenance import host_memory_bytes, usable_cores
-from memorywall.measure.harness.sweeps import doubling
 from memorywall.records.recorder import Case
 
 _LINE_WORDS = 8

@@ -1,15 +1,14 @@
-"""The `expressions` suite: calls such as `torch.linalg.cholesky(a)`, at random sizes."""
+"""The suites `expressions` and `fresh_expressions`: the calls of expressions.yaml, at random sizes."""
 
 import json
 import random
-import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from memorywall.measure.harness.isolation import run_child, surviving
+from memorywall.calibrate.validation.holdout import is_held_out_expression
+from memorywall.measure.harness.isolation import in_child_process
 from memorywall.measure.harness.job import Job, SuiteOptions
 from memorywall.records.recorder import Case
 from memorywall.workloads.shapes import drawn_size
@@ -18,12 +17,17 @@ _CATALOGUE = Path(__file__).parents[1] / "subjects" / "expressions.yaml"
 
 
 def jobs(options: SuiteOptions) -> list[Job]:
-    return [job_of("expressions", cases(options.seed, options.count / SuiteOptions.count))]
+    return [_job("expressions", cases(options.seed, options.count / SuiteOptions.count))]
 
 
-def job_of(name: str, drawn: list[Case]) -> Job:
-    attempt = partial(run_child, [sys.executable, "-m", "memorywall.measure.subjects.expression_times"])
-    measure = partial(surviving, attempt=attempt, group=lambda case: case["expression"])
+def fresh_jobs(options: SuiteOptions) -> list[Job]:
+    """Times the same calls, but only at sizes that no fit may see."""
+    drawn = cases(options.seed, 4 * options.count / SuiteOptions.count)  # a quarter are held out
+    return [_job("fresh_expressions", [case for case in drawn if is_held_out_expression(case["sizes"])])]
+
+
+def _job(name: str, drawn: list[Case]) -> Job:
+    measure = in_child_process("memorywall.measure.subjects.expressions", group="expression")
     return Job(f"{name}-times", "expression_times", drawn, measure)
 
 

@@ -5,11 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from memorywall.measure.harness.job import Job, Result, SuiteOptions
-from memorywall.measure.harness.protocol import (
-    host_seconds,
-)
-from memorywall.measure.harness.sweeps import doubling
+from memorywall.measure.harness.job import Job, Result, SuiteOptions, doubling
+from memorywall.measure.harness.protocol import host_seconds
 from memorywall.records.recorder import Case
 
 

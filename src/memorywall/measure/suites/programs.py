@@ -1,6 +1,5 @@
 """The `programs` suite: whole steps of real models in eager PyTorch. Each is also captured."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -12,8 +11,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from memorywall.measure.harness.counters import measure_counters
-from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
-from memorywall.measure.harness.sweeps import spread
+from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions, spread
+from memorywall.measure.harness.protocol import free_cached_memory
 from memorywall.measure.runner import describe_failure
 from memorywall.measure.subjects.lessons import LESSONS, build_lesson
 from memorywall.measure.subjects.programs import build_program, described_programs
@@ -44,10 +43,7 @@ def _measure(cases: Sequence[Case], folder: Path) -> Iterator[Result | Skipped]:
     folder.mkdir(exist_ok=True)
     torch.set_float32_matmul_precision("highest")
     for case in cases:
-        # Nothing of the last program may count towards this one's peak.
-        gc.collect()
-        torch._C._cuda_clearCublasWorkspaces()
-        torch.cuda.empty_cache()
+        free_cached_memory()
         try:
             yield _step(case["program"], folder, keeps_trace=case["use"] == "unseen")
         except (RuntimeError, ValueError, AttributeError) as error:  # transformers changes often

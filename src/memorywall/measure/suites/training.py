@@ -1,6 +1,5 @@
 """The `training` suite: real training steps in less memory, by PyTorch's own methods and under plans."""
 
-import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
+from memorywall.measure.harness.protocol import free_cached_memory
 from memorywall.measure.runner import describe_failure
 from memorywall.measure.subjects.programs import build_described, described_programs
 from memorywall.records.kinds import KINDS
@@ -73,9 +73,7 @@ def _measure(cases: Sequence[Case], folder: Path) -> Iterator[Result | Skipped]:
 
 def _trained(name: str, method: str, cap: dict[str, Any], folder: Path) -> tuple[dict[str, Any], list[int]]:
     """From the same seed every time. Also gives the sum of each weight's bits."""
-    gc.collect()
-    torch._C._cuda_clearCublasWorkspaces()
-    torch.cuda.empty_cache()
+    free_cached_memory()
     torch.manual_seed(0)
     described = described_programs("training.yaml")[name]
     model, step = build_described(described, "cuda")

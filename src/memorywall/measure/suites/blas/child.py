@@ -14,11 +14,9 @@ from memorywall.measure.harness.job import Result, Skipped
 from memorywall.measure.harness.launches import kernels_in, resources_in
 from memorywall.measure.harness.libraries import Missing, defines_kernel
 from memorywall.measure.harness.protocol import REPLAYS, capture, host_seconds, warm_seconds
-from memorywall.measure.subjects.calls import TOLERANCE
-from memorywall.measure.subjects.timings import each_possible
-from memorywall.measure.suites.blas.counters import as_one_graph
-from memorywall.measure.suites.blas.entry_points import EntryPoint, bind_entry
-from memorywall.measure.suites.blas.problems import BlasProblem, build_problem
+from memorywall.measure.subjects.calls import TOLERANCE, each_possible
+from memorywall.measure.suites.blas.routines import BlasProblem, EntryPoint, bind_entry, build_problem
+from memorywall.measure.suites.blas.suite import as_one_graph
 from memorywall.records.kinds import LIST_SEPARATOR
 from memorywall.records.recorder import Case
 

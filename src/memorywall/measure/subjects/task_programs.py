@@ -1,13 +1,17 @@
-"""The built-in Cholesky and training step as PyTorch programs, each with an independent check."""
+"""The tiled Cholesky and the training step as checked task programs, and the times of single fp64 kernels."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from memorywall.measure.harness.job import Result, Skipped
+from memorywall.measure.harness.protocol import device_seconds
+from memorywall.records.recorder import Case
 from memorywall.runtime.execute.task_program import TaskProgram
 from memorywall.workloads import tiled
 from memorywall.workloads.task_graph import Task, TaskGraph, family
@@ -15,6 +19,9 @@ from memorywall.workloads.training_step import HIDDEN_LAYERS, INPUTS, OUTPUTS, W
 
 _BETA_1, _BETA_2, _LEARNING_RATE, _EPSILON = 0.9, 0.99, 1e-3, 1e-8
 _CHECKED_ROWS = 2**14
+
+_BUSY_SECONDS, _MOST_CALLS = 0.05, 50
+_BLOCK = 2048
 
 
 class Workload(NamedTuple):
@@ -41,7 +48,7 @@ def syrk(a: Tensor, c: Tensor) -> None:
     gemm(a, a, c)
 
 
-def spd_tile(tile: int, size: int, on_diagonal: bool, device: str) -> Tensor:
+def _spd_tile(tile: int, size: int, on_diagonal: bool, device: str) -> Tensor:
     """Of a symmetric matrix of standard normal values, whose diagonal is raised well past its spectrum."""
     values = torch.randn(tile, tile, dtype=torch.float64, device=device)
     if on_diagonal:
@@ -62,16 +69,16 @@ def cholesky(size: int, tiles: int, device: str, on_host: bool = False) -> Workl
     x = torch.randn(tiles, tile, dtype=torch.float64, device=device)
     direct = torch.zeros_like(x)
     for (i, j), name in names.items():
-        value = spd_tile(tile, size, i == j, device)
+        value = _spd_tile(tile, size, i == j, device)
         direct[i] += value.mT @ x[j]
         if i != j:
             direct[j] += value @ x[i]
         if on_host:
             value = torch.empty(value.shape, dtype=value.dtype, pin_memory=device == "cuda").copy_(value)
         program.add_input(name, value, output=True, adopt=on_host)
-    kernels: dict[str, Callable[..., None]] = {"potrf": potrf, "trsm": trsm, "syrk": syrk, "gemm": gemm}
     for task in cholesky_tasks(tiles).values():
-        program.add_task(task.name, kernels[family(task.name)], reads=task.reads, writes=task.writes)
+        kernel, _ = CHOLESKY_KERNELS[family(task.name)]
+        program.add_task(task.name, kernel, reads=task.reads, writes=task.writes)
 
     def residual(factor: Mapping[str, Tensor]) -> float:
         """‖A x − L Lᵀ x‖ / ‖A x‖ for a random x."""
@@ -141,8 +148,8 @@ def training(batch: int, splits: int, device: str, width: int = WIDTH) -> Worklo
                 rows = torch.relu(rows @ leaf.half().mT)
             ((rows @ leaves[-1].half().mT - wanted).float().square().sum() * scale / 2).backward()
         expected = torch.cat([leaf.grad.flatten() for leaf in leaves if leaf.grad is not None])
-        found = torch.cat([outputs[f"adam{layer}"][1].to(device).flatten() for layer in range(len(leaves))])
-        return float((found / (1 - _BETA_1) - expected).norm() / expected.norm())
+        actual = torch.cat([outputs[f"adam{layer}"][1].to(device).flatten() for layer in range(len(leaves))])
+        return float((actual / (1 - _BETA_1) - expected).norm() / expected.norm())
 
     return Workload(program, residual)
 
@@ -158,3 +165,93 @@ def _add_training_tasks(program: TaskProgram, graph: TaskGraph, scale: float) ->
         }
         function = functions[family(task.name).rstrip("0123456789")]
         program.add_task(task.name, function, reads=task.reads, writes=task.writes)
+
+
+def _getrf(a: Tensor) -> None:
+    pivots, status = a.new_empty(len(a), dtype=torch.int32), a.new_empty((), dtype=torch.int32)
+    torch.linalg.lu_factor_ex(a.mT, pivot=False, out=(a.mT, pivots, status))
+
+
+def _trsm_row(diagonal: Tensor, a: Tensor) -> None:
+    torch.linalg.solve_triangular(diagonal.mT, a.mT, upper=False, unitriangular=True, out=a.mT)
+
+
+def _trsm_column(diagonal: Tensor, a: Tensor) -> None:
+    torch.linalg.solve_triangular(diagonal.mT, a.mT, upper=True, left=False, out=a.mT)
+
+
+def _gemm_nn(a: Tensor, b: Tensor, c: Tensor) -> None:
+    c.mT.addmm_(a.mT, b.mT, alpha=-1)
+
+
+# Each kernel, and how many tiles it reads besides the one that it updates.
+CHOLESKY_KERNELS: dict[str, tuple[Callable[..., None], int]] = {
+    "potrf": (potrf, 0),
+    "trsm": (trsm, 1),
+    "syrk": (syrk, 1),
+    "gemm": (gemm, 2),
+}
+KERNELS: dict[str, tuple[Callable[..., None], int]] = {
+    **CHOLESKY_KERNELS,
+    "getrf": (_getrf, 0),
+    "trsm_row": (_trsm_row, 1),
+    "trsm_column": (_trsm_column, 1),
+    "gemm_nn": (_gemm_nn, 2),
+}
+
+
+def _lacks(needed_bytes: float) -> bool:
+    torch.cuda.empty_cache()
+    return needed_bytes > torch.cuda.mem_get_info()[0]
+
+
+def time_tile_kernel(case: Case) -> Result | Skipped:
+    """Each call gets a fresh copy of the tile. A short kernel's time includes Python's, to issue it."""
+    (kernel, operands), size = KERNELS[case["op"]], case["size"]
+    if _lacks(5 * 8 * size**2):
+        return Skipped("the tiles do not fit in the GPU's free memory")
+    fresh = _spd_tile(size, size, True, "cuda")
+    others = [fresh, _spd_tile(size, size, False, "cuda")][:operands]
+    if case["op"] == "trsm_row":
+        others = [fresh / fresh[0, 0]]  # its diagonal is taken as 1, so the rest must be small
+    target = fresh.clone()
+    call = partial(kernel, *others, target)
+    first = device_seconds(call)
+    spans = []
+    for _ in range(min(max(round(_BUSY_SECONDS / first), 1 if size > 4 * _BLOCK else 5), _MOST_CALLS)):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        target.copy_(fresh)
+        start.record()
+        call()
+        end.record()
+        spans.append((start, end))
+    torch.cuda.synchronize()
+    if not target.sum().isfinite():
+        raise RuntimeError(f"{case['op']} gave values that are not finite")
+    return {"seconds": median(start.elapsed_time(end) for start, end in spans) * 1e-3}
+
+
+def time_in_core_cholesky(case: Case) -> Result | Skipped:
+    """cuSOLVER, through PyTorch and in place. It needs the whole square, although it uses one triangle."""
+    size = case["size"]
+    if _lacks(1.1 * 8 * size**2):
+        return Skipped("the matrix does not fit in the GPU's free memory")
+    potrf(_spd_tile(2 * _BLOCK, size, True, "cuda"))
+    before = torch.cuda.memory_allocated()
+    stored = torch.empty(size, size, dtype=torch.float64, device="cuda")
+    x = torch.randn(size, dtype=torch.float64, device="cuda")
+    blocks = [slice(start, start + _BLOCK) for start in range(0, size, _BLOCK)]
+    for rows in blocks:
+        stored[rows, rows.stop :].normal_()
+        stored[rows.stop :, rows] = stored[rows, rows.stop :].mT
+        stored[rows, rows] = _spd_tile(_BLOCK, size, True, "cuda")
+    direct = torch.cat([stored[rows] @ x for rows in blocks])
+    torch.cuda.reset_peak_memory_stats()
+    seconds = device_seconds(partial(potrf, stored))
+    peak = torch.cuda.max_memory_allocated() - before
+    factored = sum(stored[rows].mT @ (stored[rows] @ x) for rows in blocks)
+    return {
+        "seconds": seconds,
+        "peak_bytes": peak,
+        "residual": float((direct - factored).norm() / direct.norm()),
+    }

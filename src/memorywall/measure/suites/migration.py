@@ -1,7 +1,8 @@
-"""The `migration` suite: a tiled Cholesky and a training step, resident and under plans made on the spot."""
+"""The suites `migration` and `out_of_core`, which run task programs under migration plans."""
 
+import itertools
 import multiprocessing
-import os
+import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import groupby
@@ -13,8 +14,8 @@ import torch
 
 from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
-from memorywall.measure.harness.provenance import usable_cores
-from memorywall.measure.suites.migration import kernels, programs
+from memorywall.measure.harness.provenance import host_memory_bytes, usable_cores
+from memorywall.measure.subjects import task_programs
 from memorywall.plan.derived import resident_plan
 from memorywall.plan.planner import make_plan
 from memorywall.records.graph_file import Link
@@ -22,15 +23,20 @@ from memorywall.records.plan_file import Plan
 from memorywall.records.recorder import Case
 from memorywall.runtime.execute.judged_plan import judged_plan
 from memorywall.runtime.execute.link_rates import COPY_BYTES, link_for, measure_link
-from memorywall.runtime.execute.task_program import backend_of
+from memorywall.runtime.execute.task_program import TaskProgram, backend_of
 from memorywall.workloads import tiled
 from memorywall.workloads.task_graph import TaskGraph, family
 from memorywall.workloads.training_step import training_step
 
-TILE = 2048
-PAPER_TILE = 25_600
+_TILE = 2048
+_PAPER_TILE = 25_600
 _TILE_SIZES = (512, 1024, 2048, 4096, 8192)
 _MOST_PLANNERS = 12
+
+_OUT_OF_CORE_TILE, _ITEM_BYTES = 4096, 8
+_PROFILED_TILES = 12
+_OUT_OF_CORE_CAP_BYTES = 3.8e9  # the libraries' workspaces come on top
+_HOST_SHARE = 0.8
 
 
 class Subject(NamedTuple):
@@ -62,10 +68,11 @@ _SPLIT_CAPS = [*(Cap("time", cap) for cap in (0.01, 0.04, 0.16)), _PAPER_MEMORY]
 _WHOLE_BATCH_CAPS = [*_SPLIT_CAPS[1:], *(Cap("memory", share) for share in (0.8, 0.7, 0.6, 0.5))]
 
 
-def jobs(options: SuiteOptions) -> list[Job]:
+def migration_jobs(options: SuiteOptions) -> list[Job]:
+    """Runs a tiled Cholesky and a training step, resident and under plans made on the spot."""
     short = options.short
     tiles, batch = _sizes(short)
-    cholesky = Subject("cholesky", tiles * TILE, tiles)
+    cholesky = Subject("cholesky", tiles * _TILE, tiles)
     # The small graphs run first, while the large one is still being planned.
     if short:
         caps = {
@@ -87,9 +94,11 @@ def _jobs(caps: dict[Subject, list[Cap]], short: bool, device: str) -> list[Job]
     ]
     tasks = [{**subject._asdict(), "task": task} for subject in reversed(caps) for task in _families(subject)]
     tile_kernels = [
-        {"op": op, "size": size} for size in _TILE_SIZES[: 3 if short else None] for op in kernels.KERNELS
+        {"op": op, "size": size}
+        for size in _TILE_SIZES[: 3 if short else None]
+        for op in task_programs.KERNELS
     ]
-    tile_kernels += [{"op": op, "size": PAPER_TILE} for op in kernels.CHOLESKY_KERNELS if not short]
+    tile_kernels += [{"op": op, "size": _PAPER_TILE} for op in task_programs.CHOLESKY_KERNELS if not short]
     in_core = [{"size": cholesky.size, "repeat": repeat} for repeat in repeats]
     # Resident runs come before, between and after the rounds, so that a drift of the clock shows.
     runs = [
@@ -101,8 +110,13 @@ def _jobs(caps: dict[Subject, list[Cap]], short: bool, device: str) -> list[Job]
     return [
         Job("migration-link", "migration_link", lanes, partial(map, bench.link)),
         Job("migration-tasks", "migration_tasks", tasks, partial(map, bench.task)),
-        Job("migration-kernels", "tile_kernels", tile_kernels, partial(map, kernels.time_tile_kernel)),
-        Job("migration-in-core", "in_core_cholesky", in_core, partial(map, kernels.time_in_core_cholesky)),
+        Job("migration-kernels", "tile_kernels", tile_kernels, partial(map, task_programs.time_tile_kernel)),
+        Job(
+            "migration-in-core",
+            "in_core_cholesky",
+            in_core,
+            partial(map, task_programs.time_in_core_cholesky),
+        ),
         Job("migration-runs", "migration_runs", runs, bench.runs),
     ]
 
@@ -110,22 +124,21 @@ def _jobs(caps: dict[Subject, list[Cap]], short: bool, device: str) -> list[Job]
 def _sizes(short: bool) -> tuple[int, int]:
     """Tiles a side, and the batch. They follow the whole memory, so that a resumed run has the same."""
     card = torch.cuda.get_device_properties(0).total_memory
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     # The card also holds the inputs and the resident run's results, and the host pins what moves.
-    room = min(card / 3.8, host / 4)
-    tiles = next((n for n in (32, 24, 16, 12, 8) if n * (n + 1) * 4 * TILE**2 <= room), 4)
+    room = min(card / 3.8, host_memory_bytes() / 4)
+    tiles = next((n for n in (32, 24, 16, 12, 8) if n * (n + 1) * 4 * _TILE**2 <= room), 4)
     batch = next((n for n in (2**18, 2**17, 2**16, 2**15) if n * 10 * 2 * 4096 <= room), 2**14)
     return (min(tiles, 12), min(batch, 2**15)) if short else (tiles, batch)
 
 
 def _families(subject: Subject) -> list[str]:
     if subject.workload == "cholesky":
-        return list(kernels.CHOLESKY_KERNELS)
+        return list(task_programs.CHOLESKY_KERNELS)
     return list(map(family, training_step(lambda _: 0).tasks))
 
 
 class _Profiled(NamedTuple):
-    workload: programs.Workload
+    workload: task_programs.Workload
     graph: TaskGraph
     resident: Plan
     plans: dict[Cap, "AsyncResult[Plan]"]
@@ -155,7 +168,7 @@ class _Planners:
     def _profile(self, subject: Subject) -> _Profiled:
         if subject not in self._profiled:
             planners = self._planners
-            build = programs.cholesky if subject.workload == "cholesky" else programs.training
+            build = task_programs.cholesky if subject.workload == "cholesky" else task_programs.training
             workload = build(subject.size, subject.parts, self._device)
             graph, link = workload.program.profile()
             rates, resident, plans = link_for(backend_of(self._device), graph), resident_plan(graph, link), {}
@@ -236,3 +249,48 @@ def _context_bytes() -> int:
     """What the driver holds outside PyTorch's allocator: the context, and the libraries' code."""
     free, total = torch.cuda.mem_get_info()
     return int(total - free - torch.cuda.memory_reserved())
+
+
+def out_of_core_jobs(options: SuiteOptions) -> list[Job]:
+    """Runs a Cholesky factorisation whose triangle is larger than the GPU's memory."""
+    card = torch.cuda.get_device_properties(0).total_memory
+    tiles = next(n for n in itertools.count(1) if _triangle_bytes(n, _OUT_OF_CORE_TILE) > card)
+    case = {"size": tiles * _OUT_OF_CORE_TILE, "parts": tiles, "cap": _OUT_OF_CORE_CAP_BYTES}
+    return [Job("out-of-core", "out_of_core", [case], partial(map, _factorise))]
+
+
+def _triangle_bytes(tiles: int, side: int) -> int:
+    return tiles * (tiles + 1) // 2 * _ITEM_BYTES * side**2
+
+
+def _factorise(case: Case, device: str = "cuda") -> Result | Skipped:
+    """It cannot run resident. So its tasks' times come from a smaller matrix in the same tiles, which can."""
+    size, tiles = case["size"], case["parts"]
+    matrix_bytes, tile_bytes = (_triangle_bytes(it, size // tiles) for it in (tiles, 1))
+    if matrix_bytes > _HOST_SHARE * host_memory_bytes():
+        return Skipped("the host has too little memory for the matrix")
+    few = min(_PROFILED_TILES, tiles // 2)
+    small: TaskProgram = task_programs.cholesky(few * size // tiles, few, device).program
+    by_family: dict[str, list[float]] = {}
+    for task in small.profile()[0].tasks.values():
+        by_family.setdefault(family(task.name), []).append(task.seconds)
+    del small
+    program, residual = task_programs.cholesky(size, tiles, device, on_host=True)
+    seconds = {name: fmean(by_family[family(name)]) for name in task_programs.cholesky_tasks(tiles)}
+    start = time.perf_counter()
+    plan = program.plan(max_memory=int(case["cap"]), seconds=seconds)
+    planning_seconds = time.perf_counter() - start
+    run = program.run(plan)
+    kinds = [event.kind for event in plan.events]
+    return {
+        "seconds": run.seconds,
+        "seconds_with_transfers": run.seconds_with_transfers,
+        "resident_seconds": sum(seconds.values()),
+        "planned_seconds": plan.seconds,
+        "planning_seconds": planning_seconds,
+        "matrix_bytes": matrix_bytes,
+        "peak_bytes": run.peak_bytes,
+        "fetched_bytes": kinds.count("fetch") * tile_bytes,
+        "stored_bytes": kinds.count("store") * tile_bytes,
+        "residual": residual(run.outputs),
+    }

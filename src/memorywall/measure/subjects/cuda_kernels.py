@@ -1,20 +1,47 @@
-"""The kernels of `access.cu` as calls, each checked against PyTorch's own indexing."""
+"""Compiles our own CUDA kernels with CuPy, and launches them on PyTorch's tensors and stream."""
 
 import math
+from functools import cache
+from importlib import resources
+from typing import Any
 
+import cupy
 import numpy as np
 import torch
 
-from memorywall.measure.harness.cuda_kernels import launch
 from memorywall.measure.subjects.calls import CheckedCall, relative_error
 from memorywall.records.recorder import Case
 
-_SOURCE = "subjects/access.cu"
+_MICROBENCHMARKS = "harness/kernels.cu"
+
+_ACCESS_PATTERNS = "subjects/access.cu"
 _THREADS, _TILE = 256, 32
 _TRANSPOSES = {"naive": "naive", "tiled": "tiled<0>", "padded": "tiled<1>"}
 
 
+@cache
+def compiled(name: str, file: str = _MICROBENCHMARKS) -> Any:
+    """The kernel called `name`, which may be a template such as `daxpy<32, 4>`."""
+    source = resources.files("memorywall.measure").joinpath(file).read_text()
+    return cupy.RawModule(code=source, name_expressions=[name]).get_function(name)
+
+
+@cache
+def _cupy_stream(handle: int) -> Any:
+    return cupy.cuda.ExternalStream(handle)
+
+
+def launch(
+    name: str, blocks: int, threads: int, *arguments: torch.Tensor | np.generic, file: str = _MICROBENCHMARKS
+) -> None:
+    raw = tuple(np.uint64(a.data_ptr()) if isinstance(a, torch.Tensor) else a for a in arguments)
+    compiled(name, file)(
+        (blocks,), (threads,), raw, stream=_cupy_stream(torch.cuda.current_stream().cuda_stream)
+    )
+
+
 def build_access(case: Case) -> CheckedCall:
+    """Returns a kernel of `access.cu` as a call, checked against PyTorch's own indexing."""
     pattern, count = case["pattern"], case["elements"]
     source = torch.randn(case["source_elements"], device="cuda")
     out = torch.full((count,), torch.nan, device="cuda")
@@ -32,7 +59,7 @@ def build_access(case: Case) -> CheckedCall:
         expected = source.view(side, side).T.flatten()
 
     def run() -> torch.Tensor:
-        launch(name, blocks, _THREADS, source, out, argument, file=_SOURCE)
+        launch(name, blocks, _THREADS, source, out, argument, file=_ACCESS_PATTERNS)
         return out
 
     return CheckedCall(run, lambda: relative_error(run(), expected.double()))

@@ -1,28 +1,29 @@
-"""GPU-BLOB's experiment: one product repeated on the CPU, and on the GPU with its transfers."""
+"""The `offload` suite, GPU-BLOB's experiment: one BLAS call on the CPU, and on the GPU with its transfers."""
 
+import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby, product
+from itertools import groupby, pairwise, product
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
+from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions, doubling
 from memorywall.measure.harness.native import CallLoop
 from memorywall.measure.harness.provenance import gpu_lack
-from memorywall.measure.harness.sweeps import doubling
-from memorywall.measure.suites.offload.cpu_blas import CpuLibrary, FortranScript, find_libraries
-from memorywall.measure.suites.offload.grid import finer_sizes
+from memorywall.measure.subjects.cpu_blas import CpuLibrary, FortranScript, find_libraries
 from memorywall.records.offload_times import GPU_LIBRARY, TimedLoop, seconds_for
 from memorywall.records.recorder import Case
 from memorywall.simulate.offload.model import offload_threshold
 from memorywall.workloads.blas import ITERATIONS, LARGEST_DIMENSION, SHAPES, Product, Shape, shapes_of
 
 if TYPE_CHECKING:
-    from memorywall.measure.suites.offload.gpu import Gpu
+    from memorywall.measure.subjects.gpu_blas import Gpu
+
 
 _FINE_ROUNDS = (6, 5, 4)
 _PASSES = 3
@@ -30,6 +31,8 @@ _PASSES = 3
 _LONG_SECONDS = 4e-3
 _TOLERANCE = {"fp32": 1e-4, "fp64": 1e-12}
 _SAMPLED = 8
+# The run that stands for each count of iterations, or why there is none.
+Timing = dict[int, TimedLoop] | Skipped
 
 
 class Side(NamedTuple):
@@ -43,8 +46,6 @@ _GPU_SIDES = [
     *(Side(GPU_LIBRARY, 1, transfer, "pinned") for transfer in ("once", "always", "resident")),
     *(Side(GPU_LIBRARY, 1, transfer, "pageable") for transfer in ("once", "always")),
 ]
-# The run that stands for each count of iterations, or why there is none.
-Timing = dict[int, TimedLoop] | Skipped
 
 
 def jobs(options: SuiteOptions) -> list[Job]:
@@ -107,9 +108,9 @@ class _Operands:
         self._pageable = [rng.standard_normal(LARGEST_DIMENSION**2, element) for _ in range(3)]
         self._gpu: Gpu
         if _GPU_SIDES[0] in sides:
-            from memorywall.measure.suites.offload import gpu as offload_gpu
+            from memorywall.measure.subjects import gpu_blas
 
-            self._gpu = offload_gpu.Gpu(self._pageable)
+            self._gpu = gpu_blas.Gpu(self._pageable)
 
     def sweep(self, shape: Shape) -> dict[int, dict[Side, Timing]]:
         timings: dict[int, dict[Side, Timing]] = {}
@@ -201,3 +202,22 @@ def _wait_for_idle_threads() -> None:
         time.sleep(0.02)
         if time.process_time() - used < 0.01:
             return
+
+
+def finer_sizes(sizes: Collection[int], thresholds: Iterable[int | None], count: int) -> list[int]:
+    """`count` new sizes. Each halves, on a log scale, the gap that leaves the most doubt about thresholds.
+
+    A threshold lies in the gap below the size that stands for it. With none, the widest gaps are halved.
+    """
+    crossings = Counter(thresholds)
+    # The small weight that every gap has is least for tiny sizes, where all times are overhead.
+    gaps = {(low, high): crossings[high] + min(low, 16) / 32 for low, high in pairwise(sorted(sizes))}
+    chosen = []
+    for _ in range(count):
+        wide = (gap for gap in gaps if gap[1] - gap[0] > 1)
+        low, high = max(wide, key=lambda gap: gaps[gap] ** 0.5 * math.log(gap[1] / gap[0]))
+        middle = min(max(round(math.sqrt(low * high)), low + 1), high - 1)
+        weight = gaps.pop((low, high))
+        gaps[low, middle] = gaps[middle, high] = max(weight / 2, min(weight, 0.5))
+        chosen.append(middle)
+    return sorted(chosen)

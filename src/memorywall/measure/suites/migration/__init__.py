@@ -1,1 +1,0 @@
-"""The `migration` suite: programs run under plans."""

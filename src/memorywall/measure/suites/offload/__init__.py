@@ -1,1 +1,0 @@
-"""The `offload` suite: GPU-BLOB's experiment."""
