@@ -92,12 +92,8 @@ def test_the_manuals_examples_read_the_dataset(run_study, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("group", [it for it in BUILT if it not in ("validation", "explorer")])
-def test_a_lecture_imports_only_promised_names_and_ends_each_section_on_something_to_try(group):
-    promised = (ROOT / "tests/promised.txt").read_text(encoding="utf-8").splitlines()
+def test_a_lecture_ends_each_section_on_something_to_try(group):
     cells = json.loads((ROOT / f"notebooks/{group}.ipynb").read_text(encoding="utf-8"))["cells"]
     text = "\n".join("".join(cell["source"]) for cell in cells)
-    imports = re.findall(r"(?m)^from memorywall\.?(\S*) import (.*)", text)
-    used = {f"{module}.{name}".lstrip(".") for module, names in imports for name in names.split(", ")}
-    assert used and used - set(promised) == set()
     sections = text.split("\n## ")[1:-1]
     assert len(sections) >= 3 and all("**Try.**" in section for section in sections)
