@@ -19,7 +19,7 @@ HOMES = {
     "predict": "simulate.prediction",
     "capture": "runtime.capturing",
     "load_program": "records.programs",
-    "explain": "answers.programs",
+    "explain": "answers.program_report",
     "Cache": "simulate.exact.cache",
     "CacheSimulator": "simulate.exact.cache",
     "TaskGraph": "workloads.task_graph",
@@ -33,11 +33,11 @@ HOMES = {
     "rooflines": "answers.memory",
     "simulate_warps": "answers.memory",
     "simulate_access": "answers.memory",
-    "offload_times": "answers.offloading",
-    "offload_threshold": "answers.offloading",
-    "frontier": "answers.planning",
-    "plan_program": "answers.planning",
-    "timeline": "answers.planning",
+    "offload_times": "answers.offload",
+    "offload_threshold": "answers.offload",
+    "frontier": "answers.plan_graph",
+    "plan_program": "answers.plan_program",
+    "timeline": "answers.plan_graph",
 }
 __all__ = list(HOMES)
 

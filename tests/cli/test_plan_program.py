@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from memorywall import load_device, load_program, plan_program, predict
-from memorywall.answers.step_plan import rates_of, step_on
+from memorywall.answers.plan_program import rates_of, step_on
 from memorywall.plan.replay import validate
 from memorywall.records.plan_file import read_plan
 

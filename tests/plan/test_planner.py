@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from memorywall._base.errors import InputError
-from memorywall.answers.planning import timeline
+from memorywall.answers.plan_graph import timeline
 from memorywall.plan import search
 from memorywall.plan.ordering import Orders, Recipe
 from memorywall.plan.planner import frontier, make_plan

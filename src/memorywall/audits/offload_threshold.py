@@ -15,8 +15,8 @@ from memorywall.records.offload_times import OffloadTimes, Route, offload_times
 from memorywall.simulate.offload.model import MEASURED_SYSTEM, measured_model, model_of
 from memorywall.workloads.blas import ITERATIONS, Product, shape_named
 
-CALLS = given("1", "Calls on the same operands")
-SQUARES = [shape_named(op, "square") for op in ("gemm", "gemv")]
+_CALLS = given("1", "Calls on the same operands")
+_SQUARES = [shape_named(op, "square") for op in ("gemm", "gemv")]
 
 
 def audit(study: Study, *, systems: Sequence[str] = ()) -> None:
@@ -27,7 +27,7 @@ def audit(study: Study, *, systems: Sequence[str] = ()) -> None:
 
 
 def _scores(study: Study, times: OffloadTimes) -> dict[str, OffloadTimes]:
-    """Each of four groups of sizes is predicted by a fit to the other three. Gives those predictions."""
+    """Scores and returns the predictions for each of four groups of sizes, by a fit to the other three."""
     unseen = {}
     if times.gpu and study.device.kind == "gpu":
         system = load_system(MEASURED_SYSTEM)
@@ -62,7 +62,7 @@ def _measured(study: Study, times: OffloadTimes, unseen: dict[str, OffloadTimes]
     study.add_table(
         "thresholds",
         thresholds,
-        iterations=CALLS,
+        iterations=_CALLS,
         strict=measured("1", "Threshold d under the strict rule"),
         forgiving=measured("1", "Threshold d under the forgiving rule"),
         modelled=simulated("1", "Strict threshold d, from fits that never saw each size"),
@@ -73,14 +73,14 @@ def _measured(study: Study, times: OffloadTimes, unseen: dict[str, OffloadTimes]
         threads=given("1", "Threads of the CPU library"),
     )
 
-    squares = scoring.curves(best, SQUARES)
-    squares["modelled_seconds"] = scoring.curves(guessed, SQUARES)["seconds"] if guessed else np.nan
+    squares = scoring.curves(best, _SQUARES)
+    squares["modelled_seconds"] = scoring.curves(guessed, _SQUARES)["seconds"] if guessed else np.nan
     study.add_table(
         "squares",
         squares,
         size=given("1", "Side d of the square problem"),
         flops=given("1", "FLOPs of one call"),
-        iterations=CALLS,
+        iterations=_CALLS,
         seconds=measured("s", "Time of all calls, transfers included; a long run is extended in proportion"),
         modelled_seconds=simulated("s", "The same, from a fit that never saw this size"),
     )
@@ -96,7 +96,7 @@ def _systems(study: Study, systems: Sequence[str]) -> None:
             model = model_of(system.model_copy(update={"link": link}))
             dtypes = [dtype for dtype in ("fp32", "fp64") if dtype in system.gpu.precisions]
             transfers = ("once", "always", "resident", "unified")
-            for shape, dtype, transfer, count in product(SQUARES, dtypes, transfers, ITERATIONS):
+            for shape, dtype, transfer, count in product(_SQUARES, dtypes, transfers, ITERATIONS):
                 size = model.threshold(shape, dtype, count, Route(transfer)) or np.inf
                 rows.append((system.name, name, shape.op, dtype, transfer, count, size))
     columns = ["system", "link", "op", "dtype", "transfer", "iterations", "threshold"]
@@ -104,13 +104,21 @@ def _systems(study: Study, systems: Sequence[str]) -> None:
         "system_thresholds",
         pd.DataFrame(rows, columns=columns),
         shared=True,
-        iterations=CALLS,
+        iterations=_CALLS,
         threshold=simulated("1", "Strict threshold d of the square problem, against the faster CPU library"),
     )
 
     ratings = [
-        (it.name, it.title, it.gpu.name, it.cpu.fp64, it.gpu.peak.fp64, it.link.name, it.link.bandwidth)
-        for it in known
+        (
+            system.name,
+            system.title,
+            system.gpu.name,
+            system.cpu.fp64,
+            system.gpu.peak.fp64,
+            system.link.name,
+            system.link.bandwidth,
+        )
+        for system in known
     ]
     study.add_table(
         "systems",
@@ -125,7 +133,7 @@ def _systems(study: Study, systems: Sequence[str]) -> None:
 
 
 def _constants(study: Study) -> None:
-    """The measured system's, and one problem in full."""
+    """Adds the measured system's fitted constants, and the times of one large GEMV."""
     runtime = measured_model().gpu.runtime
     for name, value, units, meaning in (
         ("issue_seconds", runtime.gemm_issue_seconds, "s", "The host's time to issue one GEMM"),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from memorywall.answers.programs import ProgramReport
+from memorywall.answers.program_report import ProgramReport
 from memorywall.answers.results import Meaning
 from memorywall.audits.kernel_profile import printable
 from memorywall.calibrate.validation.score import scored_programs
@@ -30,8 +30,8 @@ def audit(study: Study, captured: str, own_file: str | Path, own: ProgramReport)
     study.add_table("unseen", unseen[["program", *numbers]], **numbers)
     # Reading every trace and operator would take long, so these are the scores that the fit keeps.
     kept = [
-        (name, it["rows"], it["seconds"])
-        for name, it in machine.fit.errors.items()
+        (name, score["rows"], score["seconds"])
+        for name, score in machine.fit.errors.items()
         if name in ("traces", "operators")
     ]
     study.add_table(
@@ -45,7 +45,7 @@ def audit(study: Study, captured: str, own_file: str | Path, own: ProgramReport)
         "expressions",
         pd.DataFrame(
             [
-                (method, scores["rows"], *(scores[prefix + it] for it in _EXPRESSION_SCORES))
+                (method, scores["rows"], *(scores[prefix + key] for key in _EXPRESSION_SCORES))
                 for method, prefix in {"model": "", "derated roofline": "derated_"}.items()
                 if scores
             ],
@@ -58,7 +58,7 @@ def audit(study: Study, captured: str, own_file: str | Path, own: ProgramReport)
     )
     tables = {"own": own.summary.assign(file=Path(own_file).name), "own_operators": own.by_operator}
     for name, answer in (tables | {"own_fusions": own.fusions, "own_peak": own.alive_at_peak}).items():
-        meanings = {str(column): Meaning(**it.attrs) for column, it in answer.items() if it.attrs}
+        meanings = {str(column): Meaning(**values.attrs) for column, values in answer.items() if values.attrs}
         table = (
             answer.to_table()
             .drop(columns="row", errors="ignore")

@@ -1,14 +1,13 @@
-"""`memorywall offload`."""
+"""`memorywall offload`: whether a BLAS call is faster on the GPU, transfers included."""
 
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from memorywall._base.errors import InputError
-from memorywall.answers.text import counted, facts, figure, quantity, size
 from memorywall.cli.options import JsonOption, blame_options
 
 
@@ -69,7 +68,15 @@ def offload(
     as_json: JsonOption = False,
 ) -> None:
     """Say from what size a GPU, transfers included, beats the CPU, or whether it does for your product."""
-    from memorywall.answers.offload import Question, Sources, export_sweep, threshold, verdict
+    from memorywall.answers.offload import (
+        Question,
+        Sources,
+        Threshold,
+        Verdict,
+        export_sweep,
+        threshold,
+        verdict,
+    )
     from memorywall.records.offload_times import Route
     from memorywall.workloads.blas import blas_precision, product_of, shape_named
 
@@ -82,57 +89,10 @@ def offload(
             dtype, iterations, Route(transfer.value, memory.value), library and library.lower()
         )
         if sizes:
-            answer = verdict(sources, question, product_of(op.value, dtype, sizes))
+            answer: Verdict | Threshold = verdict(sources, question, product_of(op.value, dtype, sizes))
         elif export:
             path = str(export_sweep(sources, question, shape_named(op.value, shape or "square"), export))
             return print(json.dumps({"file": path}) if as_json else path)
         else:
             answer = threshold(sources, question, shape_named(op.value, shape or "square"), rule.value)
-    print(json.dumps(answer, indent=2) if as_json else _for_people(answer))
-
-
-def _for_people(answer: dict[str, Any]) -> str:
-    moves = {"once": "transfer once", "always": "transfer always", "resident": "the matrix resident"}
-    route = f"{moves[it]}, {answer['memory']}" if (it := answer["transfer"]) in moves else "unified memory"
-    work = f"{answer['op']} {answer.get('shape') or _by(answer['dimensions'])} in {answer['dtype']}"
-    lines = {
-        **(_threshold_lines(answer) if "threshold" in answer else _verdict_lines(answer)),
-        "Work": f"{work}, {counted(answer['iterations'], 'call')}, {route}",
-        "CPU": f"{answer['cpu']}, with {answer['library'] or 'the faster of its libraries'}",
-        "GPU": answer["gpu"] + (f", over {answer['link']}" if answer["link"] else ""),
-        "Basis": " ".join(answer["basis"]),
-    }
-    return facts(lines)
-
-
-def _by(dimensions: list[int]) -> str:
-    return " × ".join(f"{length:,}" for length in dimensions)
-
-
-def _threshold_lines(answer: dict[str, Any]) -> dict[str, str]:
-    if answer["threshold"] is None:
-        found = f"none: the GPU never wins for good, up to {_by(answer['largest'])}"
-    else:
-        found = f"d = {answer['threshold']:,}: the GPU wins from {_by(answer['dimensions'])}"
-    return {"Threshold": f"{found} ({answer['origin']}, {answer['rule']} rule)"}
-
-
-def _verdict_lines(answer: dict[str, Any]) -> dict[str, str]:
-    if not answer["fits"]:
-        return {"Verdict": "CPU: the GPU's memory cannot hold the operands", "Memory": _memory(answer)}
-    gain, calls = max(answer["speed_up"], 1 / answer["speed_up"]), answer["pays_after"]
-    close = ", which is too close to call" * (gain < 1.25)
-    cpu, gpu, once = (quantity(answer[f"{part}_seconds"], "time") for part in ("cpu", "gpu", "transfer"))
-    return {
-        "Verdict": f"the {answer['verdict'].upper()} is {figure(gain)} times as fast{close} (simulated)",
-        "Times": f"CPU {cpu}; GPU {gpu}"
-        + f", of which {once} is paid once" * bool(answer["transfer_seconds"]),
-        "Pays": f"from {counted(calls, 'call')}" if calls else "never: each call alone is slower on the GPU",
-        **({"Memory": _memory(answer)} if answer["memory_is_estimate"] else {}),
-    }
-
-
-def _memory(answer: dict[str, Any]) -> str:
-    total = "an estimated " * answer["memory_is_estimate"] + size(answer["memory_bytes"])
-    needed, usable = size(answer["operand_bytes"]), size(answer["usable_memory_bytes"])
-    return f"the operands take {needed}, and {usable} of {total} is usable"
+    print(json.dumps(answer.to_json(), indent=2) if as_json else answer.to_text())

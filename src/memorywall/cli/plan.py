@@ -4,17 +4,14 @@ import json
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from memorywall._base.errors import InputError
 from memorywall._base.units import parse_quantity
-from memorywall.answers.text import facts, quantity, shown, size, tell
+from memorywall.answers.text import tell
 from memorywall.cli.options import ForceOption, JsonOption
-
-if TYPE_CHECKING:
-    from memorywall.plan.planner import Outcome
 
 _PROGRESS_SECONDS = 1.0
 
@@ -65,23 +62,20 @@ def plan(
     if not output:
         raise InputError("the option --output is missing. Name the plan to write, as in -o plan.json.")
 
-    from memorywall.plan.planner import make_plan
+    from memorywall.answers.plan_graph import plan_graph
 
     try:
-        outcome = make_plan(
-            tasks, link, max_overhead=overhead, max_memory=memory, method=method.value, progress=_Progress()
-        )
+        answer = plan_graph(tasks, link, overhead, memory, method.value, _Progress())
     except InputError as error:
         raise InputError(f"{graph}: {error}") from None
-    write_plan(output, outcome.plan, checksum=True)
-    print(json.dumps(_figures(outcome), indent=1) if as_json else _report(outcome))
+    write_plan(output, answer.plan, checksum=True)
+    print(json.dumps(answer.to_json(), indent=1) if as_json else answer.to_text())
 
 
 def _plan_program(
     path: Path, name: str, output: Path | None, overhead: float | None, memory: int | None, as_json: bool
 ) -> None:
-    from memorywall.answers.step_plan import figures_of, plan_on
-    from memorywall.hardware.capacity import capacity_of
+    from memorywall.answers.plan_program import plan_on
     from memorywall.hardware.catalogue import load_device
     from memorywall.records.plan_file import write_plan
     from memorywall.records.programs import program_in
@@ -92,48 +86,12 @@ def _plan_program(
             f"{path} is not a saved program. A task graph has its own link, so leave out --device."
         )
     try:
-        found = plan_on(program, device, overhead, memory)
+        answer = plan_on(program, device, overhead, memory)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if output:
-        write_plan(output, found.plan, checksum=True)
-    figures = figures_of(program, found, device)
-    is_capped = overhead is not None or memory is not None
-    print(
-        json.dumps(figures, indent=1)
-        if as_json
-        else _program_report(figures, str(capacity_of(device)), is_capped)
-    )
-
-
-def _program_report(figures: dict[str, Any], capacity: str, is_capped: bool) -> str:
-    verdict = "yes" if figures["baseline_fits"] else "yes, but only under a plan"
-    mend = ""
-    if not figures["fits"]:
-        verdict = "no"
-        mend = (
-            ". Leave out the caps, for the fastest plan that fits"
-            if is_capped
-            else ". No smaller plan was found"
-        )
-    if figures["weight_bytes"] > figures["usable_memory_bytes"]:
-        mend = f". The weights take {size(figures['weight_bytes'])}, and must fit before a plan can move them"
-    sizes = {key.removesuffix("_bytes"): size(it) for key, it in figures.items() if key.endswith("_bytes")}
-    times = {key: quantity(it, "time") for key, it in figures.items() if key.endswith("seconds")}
-    bound = "; both are lower bounds, since some work is unknown" if figures["is_lower_bound"] else ""
-    moves = f"{sizes['fetched']} to the device and {sizes['stored']} to the host, which needs {sizes['host']}"
-    return facts(
-        {
-            "Fits": f"{verdict}: {shown(figures['device'])} has {capacity}{mend}",
-            "Saving": f"{figures['saving']:.1%}: {sizes['peak']} in place of {sizes['baseline']}",
-            "Overhead": f"{figures['overhead']:z.1%}: {times['seconds']} in place of "
-            f"{times['compute_seconds']} (simulated{bound})",
-            "Recomputed": f"{times['recomputing_seconds']} of work"
-            if figures["recomputing_seconds"]
-            else "nothing",
-            "Moved": moves if figures["host_bytes"] else "nothing",
-        }
-    )
+        write_plan(output, answer.plan, checksum=True)
+    print(json.dumps(answer.to_json(), indent=1) if as_json else answer.to_text())
 
 
 def _share(text: str) -> float:
@@ -159,7 +117,7 @@ def _bytes(text: str) -> int:
 
 
 class _Progress:
-    """At most a line a second, so a quick plan says nothing."""
+    """Prints at most a line a second, so a quick plan says nothing."""
 
     def __init__(self) -> None:
         self._told = time.monotonic()
@@ -168,36 +126,3 @@ class _Progress:
         if time.monotonic() - self._told >= _PROGRESS_SECONDS:
             tell(message)
             self._told = time.monotonic()
-
-
-def _figures(outcome: "Outcome") -> dict[str, object]:
-    return {
-        "method": outcome.method,
-        "saving": outcome.saving,
-        "overhead": outcome.overhead,
-        "peak_bytes": outcome.plan.peak_bytes,
-        "baseline_bytes": outcome.baseline_bytes,
-        "lower_bound_bytes": outcome.lower_bound_bytes,
-        "seconds": outcome.plan.seconds,
-        "compute_seconds": outcome.compute_seconds,
-        "gap": outcome.gap,
-    }
-
-
-def _report(outcome: "Outcome") -> str:
-    made, method = outcome.plan, outcome.method
-    if outcome.gap is not None:
-        method += f", with a gap of {outcome.gap:.1%} to the bound" if outcome.gap else ", proven optimal"
-        method += " in FRUGAL's model"
-    peak, baseline = size(made.peak_bytes), size(outcome.baseline_bytes)
-    kinds = [event.kind for event in made.events]
-    return facts(
-        {
-            "Saving": f"{outcome.saving:.1%}: {peak} in place of {baseline}",
-            "Overhead": f"{outcome.overhead:.1%}: {quantity(made.seconds, 'time')} in place of "
-            f"{quantity(outcome.compute_seconds, 'time')} (simulated)",
-            "Lower bound": f"{size(outcome.lower_bound_bytes)}, the arrays of the largest task",
-            "Transfers": f"{kinds.count('fetch'):,} to the device, {kinds.count('store'):,} to the host",
-            "Method": method,
-        }
-    )

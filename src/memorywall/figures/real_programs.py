@@ -21,7 +21,7 @@ _QUANTITIES = {
 
 @dataclass
 class TimeShares(Drawing):
-    """For each program a thick bar of measured shares, and under it a thin one of simulated shares."""
+    """Each program has a thick bar of measured shares, and under it a thin one of simulated shares."""
 
     shares: pd.DataFrame
 
@@ -38,7 +38,7 @@ class TimeShares(Drawing):
         for origin, below, height in (("measured", 0.0, 0.36), ("simulated", 0.3, 0.14)):
             shares = self.shares.pivot(index="program", columns="kind", values=f"{origin}_share")
             shares = shares.reindex(index=programs, columns=_KINDS).fillna(0)
-            starts, places = shares.cumsum(axis=1) - shares, [it + below for it in range(len(programs))]
+            starts, places = shares.cumsum(axis=1) - shares, [row + below for row in range(len(programs))]
             for kind, colour in colours.items():
                 label = kind if origin == "measured" else None
                 axes.barh(places, shares[kind], height, starts[kind], color=colour, label=label)

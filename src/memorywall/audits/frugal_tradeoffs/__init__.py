@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from memorywall._base.parallel import in_parallel
-from memorywall.answers.planning import FRONTIER, event_table
+from memorywall.answers.plan_graph import event_table, frontier_meanings
 from memorywall.answers.results import Meaning
-from memorywall.answers.training_steps import against_plain, step_frontiers
+from memorywall.audits.frugal_tradeoffs.training_steps import add_training_steps
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.system import load_gpu
 from memorywall.plan.planner import frontier, make_plan
 from memorywall.records.graph_file import Link
 from memorywall.records.kinds import KINDS
-from memorywall.records.programs import load_program
 from memorywall.records.store import read_each_record
 from memorywall.workloads import tiled
 from memorywall.workloads.task_graph import TaskGraph, family
@@ -30,15 +29,40 @@ _KERNELS = {
     "lu": ("getrf", "trsm_row", "trsm_column", "gemm_nn"),
     "gemm": ("gemm_nn",),
 }
+_PAPER = [("cholesky", 0.493, 0.039), ("training", 0.648, 0.160)]
+_SUBJECT = {
+    "size": given("1", "Side N of the matrix, or the batch"),
+    "parts": given("1", "Tiles a side, or slices of the batch"),
+}
+
+Graphs = dict[tuple[str, int, int], TaskGraph]
+
+
+def audit(study: Study, *, lu_tiles: int, gemm_tiles: int, own_link: float | None, host_bytes: float) -> None:
+    study.add_table(
+        "published",
+        pd.DataFrame(_PAPER, columns=["workload", "saving", "overhead"]),
+        shared=True,
+        saving=published("1", "Share of memory saved by FRUGAL"),
+        overhead=published("1", "Share of time added by FRUGAL"),
+    )
+    runs = _runs(study)
+    links, graphs = _links(study, own_link), _graphs(study, {"lu": lu_tiles, "gemm": gemm_tiles})
+    _frontiers(study, graphs, links)
+    _paper_configuration(study, links)
+    _timeline(study, graphs, links.get("measured link"))
+    _what_it_buys(study, runs, host_bytes)
+    _out_of_core(study)
+    add_training_steps(study)
 
 
 def largest_subjects(records: pd.DataFrame) -> pd.DataFrame:
-    """Where the short form and the full one were both recorded, only the full one's rows."""
+    """Keeps only the full run's rows, where both the short form and the full one were recorded."""
     return records[records["size"] == records.groupby("workload")["size"].transform("max")]
 
 
 def measured_links(records: pd.DataFrame) -> dict[str, Link]:
-    """By mode: alone, and shared with the other direction."""
+    """Gives the link for each mode: alone, and shared with the other direction."""
     links = {}
     for mode, rows in records.groupby("mode"):
         rate = rows.set_index("direction")["bytes_per_s"]
@@ -47,7 +71,7 @@ def measured_links(records: pd.DataFrame) -> dict[str, Link]:
 
 
 def profiled_graphs(tasks: pd.DataFrame) -> dict[tuple[str, int, int], TaskGraph]:
-    """The graphs that were run, each task with the mean time of its family."""
+    """Rebuilds the graphs that were run, each task with the mean time of its family."""
     graphs = {}
     for (workload, size, parts), rows in tasks.groupby(SUBJECT):
         if workload == "cholesky":
@@ -82,19 +106,21 @@ def _tiled(workload: str, tiles: int, side: int, seconds: Mapping[str, float]) -
 
 
 def newest_and_earlier_runs(records: Sequence[pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Summaries of each subject's newest record, and of its earlier ones, which `record` counts from 0.
+    """Summarises each subject's newest record, and its earlier ones, which `record` counts from 0.
 
     Hosts differ, so a run is only ever compared with a resident run of its own record.
     """
     records = records or [pd.DataFrame(columns=KINDS["migration_runs"].columns)]
-    runs = pd.concat([summarise_runs(it).assign(record=n) for n, it in enumerate(records)], ignore_index=True)
+    runs = pd.concat(
+        [summarise_runs(rows).assign(record=n) for n, rows in enumerate(records)], ignore_index=True
+    )
     runs = largest_subjects(runs)
     newest = runs["record"] == runs.groupby(SUBJECT)["record"].transform("max")
     return runs[newest].drop(columns="record").reset_index(drop=True), runs[~newest].reset_index(drop=True)
 
 
 def summarise_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    """One row for each plan, with the mean time of its repeats and their worst memory and check.
+    """Gives one row for each plan, with the mean time of its repeats and their worst memory and check.
 
     Overheads are against the fastest resident run of the same tasks, so that a slow one flatters no plan.
     """
@@ -117,38 +143,10 @@ def summarise_runs(runs: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-_PAPER = [("cholesky", 0.493, 0.039), ("training", 0.648, 0.160)]
-_STEP = "data/measurements/h100-sxm/training/llama-1b.json.gz"
-_SUBJECT = {
-    "size": given("1", "Side N of the matrix, or the batch"),
-    "parts": given("1", "Tiles a side, or slices of the batch"),
-}
-
-Graphs = dict[tuple[str, int, int], TaskGraph]
-
-
-def audit(study: Study, *, lu_tiles: int, gemm_tiles: int, own_link: float | None, host_bytes: float) -> None:
-    study.add_table(
-        "published",
-        pd.DataFrame(_PAPER, columns=["workload", "saving", "overhead"]),
-        shared=True,
-        saving=published("1", "Share of memory saved by FRUGAL"),
-        overhead=published("1", "Share of time added by FRUGAL"),
-    )
-    runs = _runs(study)
-    links, graphs = _links(study, own_link), _graphs(study, {"lu": lu_tiles, "gemm": gemm_tiles})
-    _frontiers(study, graphs, links)
-    _paper_configuration(study, links)
-    _timeline(study, graphs, links.get("measured link"))
-    _what_it_buys(study, runs, host_bytes)
-    _out_of_core(study)
-    _real_steps(study)
-
-
 def _add_rows(
     study: Study, name: str, frames: Mapping[Any, pd.DataFrame], labels: Sequence[str], **meanings: Meaning
 ) -> None:
-    """A table from a dictionary of frames, whose keys become the columns `labels`. It may be empty."""
+    """Adds a table from a dictionary of frames, whose keys become the columns `labels`. It may be empty."""
     rows = [
         dict(zip(labels, key, strict=True)) | row
         for key, frame in frames.items()
@@ -204,8 +202,8 @@ def _runs(study: Study) -> pd.DataFrame:
         "earlier_copies",
         {
             (n, *key): rows
-            for n, it in earlier_links.items()
-            for key, rows in it.groupby(["direction", "mode"])
+            for n, record in earlier_links.items()
+            for key, rows in record.groupby(["direction", "mode"])
         },
         ["record", "direction", "mode"],
         record=given("1", "Place among the device's records, oldest first"),
@@ -223,7 +221,7 @@ def _runs(study: Study) -> pd.DataFrame:
 
 
 def _links(study: Study, own_link: float | None) -> dict[str, Link]:
-    """The device's own, one direction at a time; the A100's PCIe 4; and FRUGAL's two."""
+    """The links are the device's own, one direction at a time; the A100's PCIe 4; and FRUGAL's two."""
     copies = study.read("migration_link")
     study.add_table(
         "copies",
@@ -259,15 +257,15 @@ def _graphs(study: Study, tiles_a_side: Mapping[str, int]) -> Graphs:
 
 
 def _frontiers(study: Study, graphs: Graphs, links: Mapping[str, Link]) -> None:
-    """For every workload and link. Then the order and the tile size, for Cholesky on the measured link."""
+    """Adds a frontier for every workload and link, and for Cholesky one for each order and tile size."""
     cases = {(*key, name): (graph, link) for key, graph in graphs.items() for name, link in links.items()}
-    found = in_parallel(lambda key: frontier(*cases[key]), cases)
-    curves: dict[Any, pd.DataFrame] = dict(zip(cases, found, strict=True))
-    _add_rows(study, "frontiers", curves, [*SUBJECT, "link"], **_SUBJECT, **FRONTIER)
+    frontiers = in_parallel(lambda key: frontier(*cases[key]), cases)
+    curves: dict[Any, pd.DataFrame] = dict(zip(cases, frontiers, strict=True))
+    _add_rows(study, "frontiers", curves, [*SUBJECT, "link"], **_SUBJECT, **frontier_meanings())
     own, kernels = links.get("measured link"), study.read("tile_kernels")
     choleskys = {key: graph for key, graph in graphs.items() if key[0] == "cholesky"}
     curves = {key: frontier(graph, own, reorder=False) for key, graph in choleskys.items() if own}
-    _add_rows(study, "program_order", curves, SUBJECT, **_SUBJECT, **FRONTIER)
+    _add_rows(study, "program_order", curves, SUBJECT, **_SUBJECT, **frontier_meanings())
 
     n = 24_576
     by_tile = tiled_graphs(kernels, "cholesky", {side: n // side for side in (1024, 2048, 4096, 8192)})
@@ -279,7 +277,7 @@ def _frontiers(study: Study, graphs: Graphs, links: Mapping[str, Link]) -> None:
         ["size", "tile"],
         size=_SUBJECT["size"],
         tile=given("1", "Side of a tile"),
-        **FRONTIER,
+        **frontier_meanings(),
     )
 
 
@@ -295,7 +293,7 @@ def _paper_configuration(study: Study, links: Mapping[str, Link]) -> None:
                 cases[method, name] = (outcome.plan.peak_bytes / tile_bytes, outcome.overhead, outcome.gap)
     cases = dict(sorted(cases.items())) | {("inferred", "NVLink"): (8, np.nan, np.nan)}
     rows = pd.DataFrame(
-        [(*key, *it) for key, it in cases.items()], columns=["method", "link", "tiles", "overhead", "gap"]
+        [(*key, *row) for key, row in cases.items()], columns=["method", "link", "tiles", "overhead", "gap"]
     )
     study.add_table(
         "paper_configuration",
@@ -315,7 +313,7 @@ def _paper_configuration(study: Study, links: Mapping[str, Link]) -> None:
 
 
 def _timeline(study: Study, graphs: Graphs, own: Link | None) -> None:
-    """The training step on the whole batch, within the paper's overhead."""
+    """Adds the events of the training step on the whole batch, within the paper's overhead."""
     whole_batch = [
         graph
         for (workload, _, parts), graph in graphs.items()
@@ -342,13 +340,13 @@ def _timeline(study: Study, graphs: Graphs, own: Link | None) -> None:
 
 
 def _what_it_buys(study: Study, runs: pd.DataFrame, host_bytes: float) -> None:
-    """By capacity alone. A GPU that shares the host's memory has nowhere to migrate to."""
+    """Judges cards by capacity alone. A GPU that shares the host's memory has nowhere to migrate to."""
     cards = [
-        it
-        for it in map(load_device, device_names())
-        if it.kind == "gpu" and it.host_link and not it.host_link.unified
+        card
+        for card in map(load_device, device_names())
+        if card.kind == "gpu" and card.host_link and not card.host_link.unified
     ]
-    capacity = pd.Series({it.name: it.dram.capacity for it in cards}).sort_values(kind="stable")
+    capacity = pd.Series({card.name: card.dram.capacity for card in cards}).sort_values(kind="stable")
 
     # A record with no plan of `TaskProgram.plan` offers the one made for the shared rates.
     mode = "forecast" if (runs["mode"] == "forecast").any() else "shared"
@@ -357,7 +355,9 @@ def _what_it_buys(study: Study, runs: pd.DataFrame, host_bytes: float) -> None:
     study.add_table(
         "needs",
         needs.assign(
-            smallest_gpu=[next(iter(capacity.index[capacity >= it]), "none") for it in needs["needed_bytes"]],
+            smallest_gpu=[
+                next(iter(capacity.index[capacity >= size]), "none") for size in needs["needed_bytes"]
+            ],
             jobs=study.device.dram.capacity // needs["needed_bytes"],
         ),
         **_SUBJECT,
@@ -366,7 +366,7 @@ def _what_it_buys(study: Study, runs: pd.DataFrame, host_bytes: float) -> None:
     )
 
     def largest_side(room: Any) -> Any:
-        """Of a lower triangle of whole tiles of 2,048."""
+        """Gives the largest N whose lower triangle fits, in whole tiles of 2,048."""
         return 2048 * np.floor((np.sqrt(1 + room / 2048**2) - 1) / 2)
 
     room = capacity - runs["context_bytes"].astype(float).max()
@@ -394,36 +394,3 @@ def _out_of_core(study: Study) -> None:
         "residual": measured("1", "Relative error by an independent check"),
     }
     study.add_table("out_of_core", study.read("out_of_core")[list(meanings)], **meanings)
-
-
-def _real_steps(study: Study) -> None:
-    """A record's plans are compared with its own plain runs. The newest is shown, and the others' caps."""
-    records = read_each_record(study.folder("training_steps"), "training_steps")
-    *earlier, runs = [against_plain(it) for it in records] or [study.read("training_steps")]
-    meanings = {
-        "cap": given("1", "Cap on overhead, or 0 if there is none"),
-        "parameters": given("1", "Parameters of the model"),
-        "seconds": measured("s", "Median time of a step"),
-        "peak_bytes": measured("B", "Peak memory that PyTorch has allocated"),
-        "reserved_bytes": measured("B", "Peak memory that PyTorch has reserved"),
-        "saving": measured("1", "Share of memory saved"),
-        "overhead": measured("1", "Share of time added"),
-        "differing_arrays": measured("1", "Weights that differ from those of the first plain run"),
-        "planning_seconds": measured("s", "Time to make the planned step"),
-        "predicted_seconds": simulated("s", "Time that the plan predicts"),
-        "planned_bytes": simulated("B", "Peak memory that the plan predicts"),
-        "fetched_bytes": simulated("B", "Copied to the device in a step"),
-        "recomputing_seconds": simulated("s", "Time spent computing values again"),
-        "link_bytes_per_s": measured("B/s", "Rate of the link to the device, just after the run"),
-    }
-    study.add_table("steps", runs.reindex(columns=["program", "method", *meanings]), **meanings)
-    capped = pd.concat([runs[:0], *earlier]).query("cap > 0").reindex(columns=["program", "cap", "overhead"])
-    study.add_table("earlier_steps", capped, cap=meanings["cap"], overhead=meanings["overhead"])
-    points = step_frontiers(load_program(study.find_file(_STEP)), study.device) if len(runs) else []
-    study.add_table(
-        "step_frontiers",
-        pd.DataFrame(points, columns=["means", "cap", "saving", "overhead"]),
-        cap=given("1", "Cap on overhead"),
-        saving=simulated("1", "Share of memory saved on the training step of llama-1b"),
-        overhead=simulated("1", "Share of time added"),
-    )

@@ -1,8 +1,9 @@
-"""The report on a PyTorch program, as tables and plots for a notebook."""
+"""`explain`: a program's explanation as tables and plots, for a notebook."""
 
 import base64
 import io
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from memorywall._base.errors import expect
-from memorywall.answers.program import explain_program
-from memorywall.answers.results import Results, given, measured, one_answer, simulated, table_answer
+from memorywall.answers.explain_program import ProgramExplanation, explain_program
+from memorywall.answers.fusion import Fusion
+from memorywall.answers.program_breakdown import LiveTensors
+from memorywall.answers.results import Results, given, measured, simulated, table_answer
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
 from memorywall.records.program_file import TorchProgram
@@ -27,19 +30,7 @@ _MEANINGS = {
     "measured_seconds": measured("s", "Time in the trace"),
     "least_seconds": simulated("s", "Time by the roofline"),
     "saved_seconds": simulated("s", "Time that fusing would save"),
-    "footprint_bytes": simulated("B", "Memory at the peak"),
-    "fits": simulated("1", "Whether that fits in the device's memory"),
-    "is_lower_bound": simulated("1", "Whether unknown work makes the time a lower bound"),
-    "unknown_could_matter": simulated("1", "Whether that work could change the answer"),
-    "unknown_share": simulated("1", "Share of the simulated time that is in unknown operators"),
     "measured_share": measured("1", "Share of the time in the trace"),
-    "nccl_share": measured("1", "Share of the time in the trace that is NCCL communication"),
-    "steps": measured("1", "ProfilerSteps in the trace"),
-    "seconds_per_step": simulated("s", "Time per step"),
-    "measured_seconds_per_step": measured("s", "Time per step in the trace"),
-    "transfer_bytes": measured("B", "Copied between the host and the GPU"),
-    "transfer_seconds": simulated("s", "Time of the transfers"),
-    "expected_error": simulated("1", "Mean error on work that no fit has seen"),
     "bytes": simulated("B", "Memory"),
 }
 _SHOWN_ROWS = 10
@@ -59,9 +50,10 @@ class ProgramReport:
     alive_at_peak: Results
     memory: Results
     unknown_work: Results
+    explanation: ProgramExplanation = field(repr=False)
 
     def plot(self) -> Figure:
-        """The time of the longest operators, and memory over time."""
+        """Draws the time of the longest operators, and memory over time."""
         has_memory = bool(self.memory.sizes["row"])
         figure = Figure((10 if has_memory else 6, 3.6), layout="constrained")
         times, *others = figure.subplots(1, 1 + has_memory, squeeze=False)[0]
@@ -86,6 +78,7 @@ class ProgramReport:
         source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
         parts = [
             self.summary._repr_html_(),
+            *(f"<p><b>{name}</b>: {escape(words)}</p>" for name, words in self.explanation.caveats().items()),
             f'<img alt="Time by operator, and memory over time" src="{source}">',
         ]
         for name in ("unknown_work", "by_bound", "by_operator", "by_module", "fusions", "alive_at_peak"):
@@ -95,30 +88,27 @@ class ProgramReport:
 
 
 def explain(program: TorchProgram, device: str | Path | Device, *, load: str | None = None) -> ProgramReport:
-    """Where the time and the memory of a captured or loaded program go on that device."""
+    """Shows where the time and the memory of a captured or loaded program go on that device."""
     expect(program, TorchProgram, "Give what capture or load_program returns.")
-    found = explain_program(program, machine_for(load_device(device)), load=load)
-    memory = found["memory"] or {"alive_at_peak": [], "over_time": {"seconds": []}}
-    over_time = pd.DataFrame(memory["over_time"]).melt("seconds", var_name="kind", value_name="bytes")
-    numbers = {
-        name: (found[name], _MEANINGS[name])
-        for name in found
-        if name in _MEANINGS and found[name] is not None
-    }
-    if found["source"] == "trace" and "footprint_bytes" in numbers:
-        numbers["footprint_bytes"] = found["footprint_bytes"], measured("B", "Memory at the peak")
+    explanation = explain_program(program, machine_for(load_device(device)), load=load)
+    summary, rows, memory = explanation.to_xarray(), explanation.to_json(), explanation.memory
+
+    def table(data: Any, columns: Sequence[str] | None = None) -> Results:
+        frame = pd.DataFrame(data, columns=columns)
+        meanings = {name: _MEANINGS[name] for name in frame if name in _MEANINGS}
+        return table_answer(frame, "row", meanings).assign_attrs(summary.attrs)
+
+    levels = {"seconds": memory.start_seconds, **memory.bytes_by_kind} if memory else {"seconds": []}
     return ProgramReport(
-        summary=one_answer(device=found["device"], bound_by=found["bound_by"], **numbers),
-        **{name: _table(rows) for name, rows in found.items() if name.startswith("by_")},
-        fusions=_table(
-            found["fusions"], ["operators", "module", "phase", "chains", "seconds", "saved_seconds"]
-        ),
-        alive_at_peak=_table(memory["alive_at_peak"], ["name", "kind", "tensors", "bytes"]),
-        memory=_table(over_time),
-        unknown_work=_table(found["unknown_work"], ["name", "kind", "measured_share"]),
+        summary=summary,
+        by_bound=table(rows["by_bound"]),
+        by_phase=table(rows["by_phase"]),
+        by_operator=table(rows["by_operator"]),
+        by_shape=table(rows["by_shape"]),
+        by_module=table(rows["by_module"]),
+        fusions=table(explanation.fusions, Fusion._fields),
+        alive_at_peak=table(memory.alive_at_peak if memory else [], LiveTensors._fields),
+        memory=table(pd.DataFrame(levels).melt("seconds", var_name="kind", value_name="bytes")),
+        unknown_work=table(rows["unknown_work"], ["name", "kind", "measured_share"]),
+        explanation=explanation,
     )
-
-
-def _table(rows: Any, columns: list[str] | None = None) -> Results:
-    table = pd.DataFrame(rows, columns=columns)
-    return table_answer(table, "row", {name: _MEANINGS[name] for name in table if name in _MEANINGS})
