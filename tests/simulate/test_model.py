@@ -11,8 +11,8 @@ from memorywall.hardware.catalogue import vary
 from memorywall.simulate.kernels.tiling import (
     REDUCE,
     Tiling,
+    matmul_work,
     partial_bytes,
-    product_work,
     requested_bytes,
 )
 from memorywall.simulate.kernels.timing import Flow, kernel_times
@@ -32,7 +32,7 @@ def product(m, n, k):
 
 
 def sm_seconds(m, n, k):
-    return kernel_times(product_work(product(m, n, k), WGMMA, H100), Flow(1, 0, 0, 0, 0), H100).sm
+    return kernel_times(matmul_work(product(m, n, k), WGMMA, H100), Flow(1, 0, 0, 0, 0), H100).sm
 
 
 def test_every_public_name_loads():

@@ -15,7 +15,7 @@ from memorywall.hardware.fit import load_fit
 from memorywall.simulate.exact.cache import CacheSimulator, Counts
 from memorywall.simulate.kernels.tiling import NONE, REDUCE, SERIAL, STREAM, Tiling
 from memorywall.simulate.machines.machine import Machine
-from memorywall.simulate.memory.reuse import product_uses
+from memorywall.simulate.memory.reuse import matmul_uses
 from memorywall.simulate.memory.traffic import Passage
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.program import Program
@@ -79,7 +79,7 @@ def compare(seeds):
         runs = {run: sum((simulator.run(*piece) for piece in trace), Counts()) for run in ("cold", "warm")}
         for constants in ("ideal", "fitted"):
             machine = small_machine(kib, partitions, ideal=constants == "ideal")
-            uses = product_uses(product, tiling, machine, isolated=False)
+            uses = matmul_uses(product, tiling, machine, isolated=False)
             passage = Passage([tensors] * 2, [uses] * 2, machine.cache)
             for (run, exact), fast in zip(runs.items(), passage.traffic, strict=True):
                 rows.append(

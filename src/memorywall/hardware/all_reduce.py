@@ -40,7 +40,7 @@ def all_reduce_fits() -> dict[str, Any]:
 
 
 def all_reduce_constants(device: Device, fitted: dict[str, Any] | None = None) -> AllReduceConstants:
-    """Its architecture's, or else Hopper's for a link of its own, and Ada's for the host's."""
+    """Returns the constants of the device's architecture, or else Hopper's for NVLink and Ada's for PCIe."""
     route, _ = route_of(device)
     known = (fitted or all_reduce_fits()["constants"])[route]
     if device.architecture in known:

@@ -17,7 +17,7 @@ GENERIC = "generic"
 
 @dataclass(frozen=True)
 class AttentionTile:
-    """The block that attention takes, for heads up to `widest` and contexts up to `longest`."""
+    """Attention takes this tile for head sizes up to `widest` and contexts up to `longest`."""
 
     queries: int
     keys: int
@@ -29,7 +29,7 @@ class AttentionTile:
 
 @dataclass(frozen=True)
 class KernelFamily:
-    """Library kernels that share a design, and so share constants. What each step costs is in the fit."""
+    """A family's kernels share a design, and so share constants. What each step costs is in the fit."""
 
     name: str
     summary: str
@@ -58,7 +58,7 @@ class KernelFamily:
     phase: Literal["", "prefill", "decode", "wide"] = ""
     widest_part: int = 2**20  # of a head, that one block computes
     tiles: tuple[AttentionTile, ...] = ()  # the first that suits is taken
-    # Where no record shows the library's choices, it offers these tiles for aligned products.
+    # Where no record shows the library's choices, it offers these tiles for aligned matmuls.
     serves: tuple[str, ...] = ()  # precisions
     rows: tuple[int, ...] = (16, 32, 64, 128, 256)
     columns: tuple[int, ...] = (32, 64, 128, 256)
@@ -79,7 +79,7 @@ class KernelFamily:
 
     @property
     def is_shared(self) -> bool:
-        """Whether its constants serve other architectures than the one that they were fitted on."""
+        """Tells whether the family's constants serve architectures that they were not fitted on."""
         return not self.serves
 
 
@@ -87,7 +87,7 @@ class KernelFamily:
 class Architecture:
     name: str
     families: tuple[KernelFamily, ...]
-    # Of the whole board in a large product. The power limit turns it into a rate; without it, there is none.
+    # Of the whole board in a large matmul. The power limit turns it into a rate; without it, there is none.
     joules_per_flop: Mapping[str, float] = field(default_factory=dict)
     # A card with less power for its peak than the fitted one runs at a lower voltage. The fitted energies
     # go as that share, to this power.
@@ -122,7 +122,7 @@ def has_file(name: str) -> bool:
 
 @cache
 def load_architecture(name: str) -> Architecture:
-    """One without a file of its own is generic."""
+    """Reads an architecture's file. One without a file of its own is generic."""
     described = _described(name if has_file(name) else GENERIC)
     families = tuple(_family(*entry) for entry in described.pop("families").items())
     return Architecture(name, families, **described)

@@ -16,7 +16,7 @@ _FITS_ANYWHERE_BYTES = 2**30
 
 @dataclass(frozen=True)
 class Capacity:
-    """In bytes. `reserved` is the part of `total` that work cannot have."""
+    """A GPU has `total` bytes of memory, of which work cannot have the `reserved` ones."""
 
     total: int
     reserved: int
@@ -31,11 +31,11 @@ class Capacity:
         return footprint_bytes <= self.usable
 
     def is_doubtful(self, footprint_bytes: float) -> bool:
-        """Whether work fits only by an estimate, and is too large to be sure of fitting on any card."""
+        """Tells whether work fits only by an estimate, and is too large to be sure of fitting on any card."""
         return self.is_estimate and _FITS_ANYWHERE_BYTES < footprint_bytes <= self.usable
 
     def as_json(self) -> dict[str, int | bool]:
-        """The keys that stand beside `fits` in every command's JSON."""
+        """Returns the keys that stand beside `fits` in every command's JSON."""
         return {
             "memory_bytes": self.total,
             "usable_memory_bytes": self.usable,

@@ -21,7 +21,7 @@ _SPECS = Path(__file__).parent / "specs"
 
 
 def device_names() -> list[str]:
-    """The names in the catalogue, sorted."""
+    """Returns the names in the catalogue, sorted."""
     return list(_listed())
 
 
@@ -31,7 +31,7 @@ def _listed() -> tuple[str, ...]:
 
 
 def load_device(name_or_path: str | Path | Device) -> Device:
-    """A catalogue entry, or the device in a YAML file. A catalogue name wins over a file of that name."""
+    """Loads a catalogue entry, or a YAML file. A catalogue name wins over a file of that name."""
     if isinstance(name_or_path, Device):
         return name_or_path
     if not isinstance(name_or_path, str | os.PathLike):
@@ -48,7 +48,7 @@ def load_device(name_or_path: str | Path | Device) -> Device:
 
 
 def device_files(name_or_path: str | None) -> list[Path]:
-    """The user's file that `load_device` would read, if there is one."""
+    """Returns the user's file that `load_device` would read, if there is one."""
     if name_or_path is None or name_or_path.strip().lower() in device_names():
         return []
     return [Path(os.path.expanduser(name_or_path))]  # noqa: PTH111
@@ -72,7 +72,7 @@ def _catalogue_entry(name: str) -> Device:
 
 
 def described_in(file: YamlFile) -> dict[str, Any]:
-    """The values of a device's or a system's file, with its format checked and its name filled in."""
+    """Returns the values of a device's or a system's file, with its format checked and its name filled in."""
     values = dict(file.values)
     _check_format(file, values.pop("format", str(FORMAT)))
     values.setdefault("name", file.path.stem)
@@ -81,7 +81,7 @@ def described_in(file: YamlFile) -> dict[str, Any]:
 
 
 def vary(device: str | Path | Device, /, **changes: Any) -> Device:
-    """A virtual card, as a device file that `extends` the device would give it.
+    """Makes a virtual card, as a device file that `extends` the device would give it.
 
     A dictionary, such as `l2={"capacity": "100 MiB"}`, changes only its own keys. Plain numbers are in SI.
     The peaks and the L1 bandwidth scale with `sms` and `clock`, unless they are given too.
@@ -150,7 +150,7 @@ def _parent(file: YamlFile) -> Device:
 
 
 def extended(parent: Device, values: dict[str, Any]) -> dict[str, Any]:
-    """The parent's fields under the file's own. A value that the file replaces loses its estimate mark."""
+    """Lays the file's fields over its parent's. A value that the file replaces loses its estimate mark."""
     merged, values = parent.model_dump(), with_scaled_totals(values, parent)
     replaced = set()
     for key, value in values.items():
@@ -170,7 +170,7 @@ def extended(parent: Device, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def explain_errors(file: YamlFile, errors: list[ErrorDetails], if_missing: str) -> InputError:
-    """Pydantic's first complaint in the user's terms. Missing keys come last, all in one message."""
+    """Puts Pydantic's first complaint in the user's terms. Missing keys come last, all in one message."""
     error = min(errors, key=lambda error: error["type"] == "missing")
     key, context = error["loc"], error.get("ctx", {})
     if error["type"] == "missing":

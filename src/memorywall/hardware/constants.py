@@ -14,7 +14,7 @@ class FitBounds(NamedTuple):
 
 
 def bounds_of(group: type) -> dict[str, FitBounds]:
-    """For the constants of one of the classes below."""
+    """Returns the bounds within which each constant of one of the classes below is fitted."""
     return {it.name: it.metadata["bounds"] for it in fields(group)}
 
 
@@ -26,7 +26,7 @@ def _tiled(family: KernelFamily) -> bool:
     return family.kind not in ("rows", "routine")
 
 
-def _products(family: KernelFamily) -> bool:
+def _matmuls(family: KernelFamily) -> bool:
     return family.kind == "product"
 
 
@@ -40,7 +40,7 @@ def _fitted(start: float, least: float, most: float, used_by: Callable[[KernelFa
 
 @dataclass(frozen=True)
 class MeasuredRates:
-    """What the microbenchmarks found. Bandwidths are shares of those in the device's file."""
+    """Microbenchmarks measure these. Bandwidths are shares of those in the device's file."""
 
     launch_seconds: float
     block_launch_cycles: float
@@ -51,7 +51,7 @@ class MeasuredRates:
 
 @dataclass(frozen=True)
 class SustainedPower:
-    """What a card would draw if it kept its clock, and how the time grows when that is past its limit."""
+    """These give the power that a card would draw at full clock, and its throttling past the limit."""
 
     joules_per_flop: dict[str, float]
     joules_per_dram_byte: float
@@ -62,7 +62,7 @@ class SustainedPower:
 
 @dataclass(frozen=True)
 class ChipTraffic:
-    """Fitted to cold counters."""
+    """These constants of the chip are fitted to hardware counters, taken with a cold cache."""
 
     # Width of the edge between fitting in L2 and not, in log size.
     eviction_softness: float = _fitted(0.3, 0.05, 1)
@@ -84,7 +84,7 @@ class ChipTraffic:
 
 @dataclass(frozen=True)
 class ChipTiming:
-    """Fitted to the times of kernels."""
+    """These constants of the chip are fitted to the times of kernels."""
 
     # How well SM, L2 and DRAM times overlap (a p-norm's order).
     level_overlap: float = _fitted(4, 1.5, 12)
@@ -118,7 +118,7 @@ class ChipTiming:
 
 @dataclass(frozen=True)
 class ChipConstants(ChipTiming, ChipTraffic):
-    """Those that all kernels share. The one added here is fitted to the times of whole steps."""
+    """All kernels share these constants. The one added here is fitted to the times of whole steps."""
 
     # What a kernel costs more after a different kernel than after itself.
     switch_cycles: float = _fitted(300, 1, 1e4)
@@ -126,14 +126,14 @@ class ChipConstants(ChipTiming, ChipTraffic):
 
 @dataclass(frozen=True)
 class FamilyTraffic:
-    """Fitted to cold counters."""
+    """These constants of a kernel family are fitted to hardware counters, taken with a cold cache."""
 
     # How far blocks that share a panel fall out of step.
-    drift: float = _fitted(0.5, 0.01, 20, _products)
+    drift: float = _fitted(0.5, 0.01, 20, _matmuls)
     # The share of that drift in the first wave.
-    early_drift: float = _fitted(0.2, 0.01, 1, _products)
+    early_drift: float = _fitted(0.2, 0.01, 1, _matmuls)
     # Merging in later waves, over that in the first.
-    merged_later: float = _fitted(0.6, 0.05, 1, _products)
+    merged_later: float = _fitted(0.6, 0.05, 1, _matmuls)
     # Share of a tile's padding that is requested all the same.
     padding_loaded: float = _fitted(0.2, 0.001, 1, _tiled)
     # This family's run of blocks on one side, over the usual.
@@ -147,18 +147,18 @@ class FamilyTraffic:
     # Extra sectors per misaligned load along k.
     straddle: float = _fitted(0.7, 0.01, 8, _tiled)
     # The same where rows run along n.
-    straddle_across: float = _fitted(0.7, 0.01, 8, _products)
+    straddle_across: float = _fitted(0.7, 0.01, 8, _matmuls)
     # Share of the loads that blocks on one SM have in common that hit in L1.
-    l1_shared: float = _fitted(0.3, 0.01, 1, _products)
+    l1_shared: float = _fitted(0.3, 0.01, 1, _matmuls)
     # Instructions and constants that a cold launch reads.
     code_bytes: float = _fitted(1.5e4, 1000, 2e5)
     # Extra sectors per misaligned store.
-    store_straddle: float = _fitted(0.7, 0.01, 30, _products)
+    store_straddle: float = _fitted(0.7, 0.01, 30, _matmuls)
 
 
 @dataclass(frozen=True)
 class FamilyTiming:
-    """Fitted to the times of kernels."""
+    """These constants of a kernel family are fitted to the times of kernels."""
 
     # From launch to the first step.
     start_cycles: float = _fitted(1500, 20, 3e4)
@@ -191,7 +191,7 @@ class FamilyTiming:
     # How much slower a block issues with no other on its SM.
     alone_stretch: float = _fitted(1, 0.7, 3)
     # What the padding of tiles adds to L2's time, for each share of their area.
-    padding_cost: float = _fitted(0.1, 0.001, 3, _products)
+    padding_cost: float = _fitted(0.1, 0.001, 3, _matmuls)
     # What idle SMs add to it, for each share of them. Their ports to L2 go unused.
     idle_port_cost: float = _fitted(0.1, 0.001, 3)
     # L2's time for a byte that is stored, over that for one that is read.
@@ -199,19 +199,19 @@ class FamilyTiming:
     # Cycles per byte stored.
     store_cycles: float = _fitted(0.02, 1e-4, 2)
     # Extra load work for rows that start inside a line.
-    ragged_load_cost: float = _fitted(0.3, 0.01, 5, _products)
+    ragged_load_cost: float = _fitted(0.3, 0.01, 5, _matmuls)
     # Extra store work for rows that start inside a sector.
-    ragged_store_cost: float = _fitted(0.5, 0.01, 20, _products)
+    ragged_store_cost: float = _fitted(0.5, 0.01, 20, _matmuls)
     # Adding one more partial sum in the second kernel.
-    reduce_copy_cycles: float = _fitted(30, 1, 2000, _products)
+    reduce_copy_cycles: float = _fitted(30, 1, 2000, _matmuls)
     # Passing a partial sum from block to block.
-    handover_cycles: float = _fitted(1500, 10, 2e4, _products)
+    handover_cycles: float = _fitted(1500, 10, 2e4, _matmuls)
     # Load work for rows along k, over that for an even mix of layouts.
-    along_k_cost: float = _fitted(1, 0.3, 8, _products)
+    along_k_cost: float = _fitted(1, 0.3, 8, _matmuls)
     # Extra fabric traffic for rows that start inside a line.
-    ragged_fabric_cost: float = _fitted(0.3, 0.01, 5, _products)
+    ragged_fabric_cost: float = _fitted(0.3, 0.01, 5, _matmuls)
     # The fabric's bandwidth over L2's in the microbenchmark.
-    fabric_efficiency: float = _fitted(1, 0.3, 4, _products)
+    fabric_efficiency: float = _fitted(1, 0.3, 4, _matmuls)
     # L2 bandwidth over that in the microbenchmark.
     l2_efficiency: float = _fitted(1, 0.3, 2)
     # DRAM bandwidth over that in the microbenchmark. Its bound keeps the product under the rating.
@@ -222,4 +222,4 @@ class FamilyTiming:
 
 @dataclass(frozen=True)
 class FamilyConstants(FamilyTiming, FamilyTraffic):
-    """Those of one kernel family."""
+    """Each kernel family has its own set of these constants."""

@@ -46,7 +46,7 @@ def completed(values: dict[str, Any], catalogue: Callable[[str], Device]) -> dic
 
 
 def with_scaled_totals(values: dict[str, Any], parent: Device) -> dict[str, Any]:
-    """Changes to `parent`, with the totals that follow from new SMs or a new clock, unless they are given.
+    """Adds to the changes the totals that follow from new SMs or a new clock, unless they are given.
 
     A GPU's L2, DRAM and power limit are designed apart from its SMs. On a CPU, each core has its own L2.
     """
@@ -70,7 +70,7 @@ def _with_guesses(values: dict[str, Any], guesses: dict[str, Any]) -> dict[str, 
 
 
 def _figure(values: dict[str, Any], dotted: str, dimension: Any, otherwise: float) -> float:
-    """A fault in it is reported later, with its line."""
+    """Reads one figure of the file. A fault in it is reported later, with its line."""
     try:
         section, _, key = dotted.rpartition(".")
         given = (values[section] if section else values)[key]
@@ -109,7 +109,7 @@ def _guesses(values: dict[str, Any], relative: Device, is_related: bool) -> dict
     }
     # Without a word on tensor cores, 16-bit arithmetic is taken to run at the rate of fp32.
     half = _figure(values, "peak.fp16", "flop rate", _figure(values, "peak.bf16", "flop rate", fp32))
-    halves = {f"peak.{it}": half for it in ("bf16", "fp16") if it in relative.precisions}
+    halves = {f"peak.{dtype}": half for dtype in ("bf16", "fp16") if dtype in relative.precisions}
     return {
         "sms": sms,
         **{key: float(f"{value:.3g}") for key, value in rates.items()},
@@ -134,7 +134,7 @@ _FOR_OTHER_USES = {
 
 
 def unused_figures(file: YamlFile, device: Device) -> Iterator[str]:
-    """A note on each such figure that this file gives."""
+    """Writes a note on each figure that the file gives and the model does not use."""
     near = get_close_matches(device.architecture, architecture_names(), 1, cutoff=0.8)
     if near and near != [device.architecture]:
         yield f"{file.path}: {device.architecture!r} gets generic kernels. Did you mean {near[0]}?"

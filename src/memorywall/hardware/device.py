@@ -92,7 +92,7 @@ class Section(BaseModel):
 
 
 class UnknownKeyError(InputError):
-    """A key that its section does not have. It keeps the key, so that a reader can give the line."""
+    """A section does not have this key. The error keeps the key, so that a reader can give the line."""
 
     def __init__(self, key: str, mend: str) -> None:
         super().__init__(f"unknown key. {mend}")
@@ -100,7 +100,7 @@ class UnknownKeyError(InputError):
 
 
 class Peak(Section):
-    """Dense FLOP/s. fp32 uses no tensor cores; the others are the best rate with fp32 accumulation."""
+    """Peaks are dense FLOP/s. fp32 uses no tensor cores; the others are the best with fp32 accumulation."""
 
     fp64: FlopRate | None = None
     fp32: FlopRate
@@ -112,7 +112,7 @@ class Peak(Section):
 
 
 class Memory(Section):
-    """One level. Bandwidth is for the whole device, and latency is that of one dependent load."""
+    """A memory level's bandwidth is for the whole device, and its latency is that of one dependent load."""
 
     capacity: Size
     bandwidth: Bandwidth
@@ -120,7 +120,7 @@ class Memory(Section):
 
 
 class SharedCache(Memory):
-    """The L2. Data that every SM reads is held once in each partition."""
+    """In the L2, data that every SM reads is held once in each partition."""
 
     ways: Count = 16
     partitions: Count = 1
@@ -136,7 +136,7 @@ class Interconnect(Section):
 
 
 class Measured(Section):
-    """What the microbenchmarks found. Bandwidths are shares of those in the device's file."""
+    """Microbenchmarks measure these. Bandwidths are shares of those in the device's file."""
 
     launch_seconds: Annotated[float, Field(ge=1e-9, le=1e-2)] | None = None
     block_launch_cycles: Ratio | None = None
@@ -146,7 +146,7 @@ class Measured(Section):
 
 
 class Factors(Section):
-    """On the parts of a kernel's time."""
+    """Each factor multiplies one part of a kernel's time."""
 
     fixed: Ratio = 1.0
     sm: Ratio = 1.0
@@ -190,7 +190,7 @@ class Calibration(Section):
 
 
 class Device(Section):
-    """A GPU or one CPU socket. On a CPU, an "SM" is a core. Of the capacities, only L1's is per SM."""
+    """A device is a GPU or one CPU socket, whose "SMs" are cores. Only L1's capacity is per SM."""
 
     name: Label
     title: Text
@@ -241,7 +241,7 @@ class Device(Section):
 
     @property
     def precisions(self) -> tuple[str, ...]:
-        """Those in which any op can run."""
+        """Lists the precisions in which any op can run, which leaves out fp8 and fp4."""
         return tuple(dtype for dtype in self.product_precisions if dtype in ELEMENT_BYTES)
 
     @property
@@ -249,7 +249,7 @@ class Device(Section):
         return tuple(dtype for dtype in Peak.model_fields if getattr(self.peak, dtype) is not None)
 
     def peak_flops(self, dtype: str) -> float:
-        """The dense peak in FLOP/s."""
+        """Returns the dense peak in FLOP/s."""
         if dtype not in PRECISION_BYTES:
             raise InputError(
                 f"Unknown precision {dtype!r}. {self.name} has {', '.join(self.product_precisions)}."
@@ -260,7 +260,7 @@ class Device(Section):
         return rate
 
     def figures(self) -> Iterator[tuple[str, float, Dimension | None]]:
-        """The numbers that describe this device, as (dotted key, value, dimension or None for a count)."""
+        """Lists the device's numbers, as (dotted key, value, dimension or None for a count)."""
         skipped = (
             {"year"} if self.kind == "gpu" else {"year", "blocks_per_sm", "warp_size", "shared_memory_per_sm"}
         )

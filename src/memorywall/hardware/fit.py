@@ -19,7 +19,7 @@ StoredNetwork = dict[str, list[Any]]
 
 
 class SeenKernels(TypedDict):
-    """Of one family. Each row ends with how often cuBLAS chose it."""
+    """cuBLAS was seen to choose these kernels of one family. Each row ends with how often."""
 
     tiles: list[list[int]]  # m, n, k and blocks per SM, counted with B stored along n and then along k
     clusters: list[list[int]]
@@ -27,7 +27,7 @@ class SeenKernels(TypedDict):
 
 
 class RecordedChoices(TypedDict):
-    """How cuBLAS chooses for one group of products. The keys are those of the file."""
+    """This says how cuBLAS chooses for one group of matmuls. The keys are those of the file."""
 
     engines: dict[str, SeenKernels]  # by kernel family
     sieve: StoredNetwork  # makes a shortlist
@@ -36,7 +36,7 @@ class RecordedChoices(TypedDict):
 
 @dataclass(frozen=True)
 class Fit:
-    """The constants of an architecture, and the microbenchmarks and errors of one card that has it.
+    """A fit holds an architecture's constants, and the microbenchmarks and errors of one of its cards.
 
     A family's constant is the `usual` one, unless the family has earned one of its own.
     """
@@ -65,7 +65,7 @@ class Fit:
         return max(filter(self.knows, families), key=lambda family: family.preferred, default=None)
 
     def own_of(self, family: KernelFamily) -> dict[str, float]:
-        """The constants that it has earned, or else those of the family that it borrows from."""
+        """Returns a family's own constants, or else those of the family that it borrows from."""
         return self.families.get(family.name, self.families.get(family.borrows, {}))
 
     def constants_of(self, family: KernelFamily) -> FamilyConstants:
@@ -75,7 +75,7 @@ class Fit:
         return replace(self.usual, **self.families.get(family.resembles, {}))
 
     def lent_to(self, name: str) -> "Fit":
-        """For a card of that architecture, on which nothing was scored."""
+        """Returns the fit as lent to a card of that architecture, on which nothing was scored."""
         if name == self.architecture:
             return replace(self, errors={}, borrowers={}, is_public=False)
         architecture = load_architecture(name)
@@ -122,7 +122,7 @@ def save_fit(fit: Fit, folder: Path = FITS) -> Path:
     whole = asdict(replace(fit, revision=hashlib.sha256(numbers.encode()).hexdigest()[:16]))
     for key, value in json.loads(_layout(whole)).items():  # rounded, as the base was
         if key in _MERGED and inherited:
-            stored[key] = {name: it for name, it in value.items() if it != inherited[key].get(name)}
+            stored[key] = {name: entry for name, entry in value.items() if entry != inherited[key].get(name)}
         elif key in ("device", "architecture", "base") or not inherited or value != inherited[key]:
             stored[key] = value
     return write_constants(folder / f"{fit.device}.json", stored)
@@ -135,7 +135,7 @@ def write_constants(path: Path, stored: dict[str, Any]) -> Path:
 
 
 def _layout(value: Any, indent: str = "") -> str:
-    """JSON with a line for each key, and five digits for each number, so that a refit's diff can be read."""
+    """Writes JSON with a line for each key and five digits for each number, so that diffs can be read."""
     if isinstance(value, dict) and value:
         lines = (f"{indent} {json.dumps(key)}: {_layout(item, indent + ' ')}" for key, item in value.items())
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"

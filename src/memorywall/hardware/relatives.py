@@ -23,13 +23,13 @@ _RELATIVES = {
 
 
 def relative_of(capability: int) -> tuple[str, Device]:
-    """The architecture and the stand-in for a compute capability, with 8.6 written 86."""
+    """Returns the architecture and the stand-in for a compute capability, with 8.6 written 86."""
     architecture, name = _RELATIVES[max(since for since in _RELATIVES if since <= capability)]
     return architecture, load_device(name)
 
 
 def platform_of(device: Device) -> tuple[str, int]:
-    """PyTorch's runtime on the device, and its capability there. An unknown GPU counts as an H100."""
+    """Returns PyTorch's runtime on the device, and its capability. An unknown GPU counts as an H100."""
     if device.kind == "cpu":
         return "cpu", 0
     if device.architecture.startswith(("cdna", "rdna")):

@@ -26,7 +26,7 @@ _LINKS = {"pcie3": "t4", "pcie4": "l4", "pcie5": "h100-sxm", "nvlink-c2c": "gh20
 
 
 class Cpu(Section):
-    """The cores that BLAS may use. The peak and the caches are those of all of them together."""
+    """These are the cores that BLAS may use. The peak and the caches are those of all of them together."""
 
     title: Text = "CPU"
     cores: Count
@@ -50,7 +50,7 @@ def system_names() -> list[str]:
 
 
 def load_system(name_or_path: str | Path) -> System:
-    """A catalogue name wins over a file of that name."""
+    """Loads a system from the catalogue or a YAML file. A catalogue name wins over a file of that name."""
     if (name := str(name_or_path).strip().lower()) in system_names():
         return _read_system(SYSTEMS / f"{name}.yaml")
     if Path(name_or_path).is_file():
@@ -62,7 +62,7 @@ def load_system(name_or_path: str | Path) -> System:
 
 
 def load_gpu(name_or_path: str | Path) -> tuple[Device, Interconnect]:
-    """A GPU and its own link to the host."""
+    """Returns a GPU and its own link to the host."""
     gpu = load_device(name_or_path)
     if gpu.kind != "gpu" or gpu.host_link is None:
         raise InputError(f"{gpu.name} is a CPU. Name a GPU; `memorywall devices` lists both.")
@@ -70,7 +70,7 @@ def load_gpu(name_or_path: str | Path) -> tuple[Device, Interconnect]:
 
 
 def link_named(given: str) -> Interconnect:
-    """A name such as `pcie4`, or a rated bandwidth each way, which gets PCIe's latency."""
+    """Reads a link's name such as `pcie4`, or a rated bandwidth each way, which gets PCIe's latency."""
     name = given.lower().replace(" ", "")
     if name in _LINKS:
         return load_gpu(_LINKS[name])[1]
@@ -100,7 +100,7 @@ def _read_system(path: Path) -> System:
 
 
 def gpu_files(path: Path) -> list[Path]:
-    """The device file that a system's file names, if it names one."""
+    """Returns the device file that a system's file names, if it names one."""
     gpu = _gpu_named(read_yaml(path))
     return [] if str(gpu).strip().lower() in device_names() else [Path(gpu).expanduser()]
 

@@ -5,7 +5,7 @@ from memorywall.hardware.device import Device
 
 
 def gpgpusim_cards() -> list[Device]:
-    """GPGPU-Sim's SM7_QV100 and SM75_RTX2060 configurations: their SMs, clocks, L2s and DRAM bandwidths.
+    """Returns GPGPU-Sim's SM7_QV100 and SM75_RTX2060, with their SMs, clocks, L2s and DRAM bandwidths.
 
     The rest comes from the catalogue's card of the same architecture, with rates scaled by SMs and clock.
     """

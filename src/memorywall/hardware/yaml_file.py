@@ -26,7 +26,7 @@ class YamlFile:
     lines: dict[Key, int]
 
     def error(self, key: Key, problem: str) -> InputError:
-        """An error that names this file, the key and, if the file has that key, its line."""
+        """Returns an error that names this file, the key and, if the file has that key, its line."""
         line = f", line {self.lines[key]}" if key in self.lines else ""
         dotted = ".".join(part for part in key if isinstance(part, str))
         shown = dotted if dotted.isprintable() and len(dotted) <= 80 else repr(dotted[:80])

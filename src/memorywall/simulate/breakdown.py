@@ -15,7 +15,7 @@ Summary = dict[str, Any]
 
 
 def per_kernel(costs: Sequence[Cost]) -> list[Summary]:
-    """One row for each named kernel, such as `qkv`, summed over the layers."""
+    """Returns one row for each named kernel, such as `qkv`, summed over the layers."""
     groups: dict[str, list[Cost]] = defaultdict(list)
     for cost in costs:
         groups[cost.call.name].append(cost)
@@ -38,7 +38,10 @@ def per_layer(costs: Sequence[Cost]) -> list[Summary]:
 
 
 def per_tensor(costs: Sequence[Cost]) -> list[Summary]:
-    """One row for each named tensor, summed over the layers. `role` is weights, activations or kv_cache."""
+    """Returns one row for each named tensor, summed over layers.
+
+    `role` is weights, activations or kv_cache.
+    """
     groups: dict[tuple[str, str], list[Traffic]] = defaultdict(list)
     for cost in costs:
         for tensor, traffic in cost.by_tensor:
@@ -50,7 +53,7 @@ def per_tensor(costs: Sequence[Cost]) -> list[Summary]:
 
 
 def seconds_by_bound(costs: Iterable[Cost]) -> dict[str, float]:
-    """The time of the kernels that each limit bounds, largest first."""
+    """Returns the time of the kernels that each limit bounds, largest first."""
     seconds: dict[str, float] = defaultdict(float)
     for cost in costs:
         seconds[cost.bound_by] += cost.seconds

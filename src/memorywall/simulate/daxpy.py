@@ -56,37 +56,37 @@ def bytes_in_flight(level: Memory | Interconnect) -> float:
 
 
 def threads_required(level: Memory | Interconnect, unroll: int = 1) -> float:
-    """The threads that keep a level busy when each has `unroll` iterations' loads in flight."""
+    """Returns the threads that keep a level busy when each has `unroll` iterations' loads in flight."""
     return bytes_in_flight(level) / (DAXPY_LOADED_BYTES * _checked_unroll(unroll))
 
 
 def memory_efficiency(level: Memory | Interconnect, threads: int = 1, unroll: int = 1) -> float:
-    """The fraction of the level's bandwidth that these threads use."""
+    """Returns the fraction of the level's bandwidth that these threads use."""
     return min(1.0, threads / threads_required(level, unroll))
 
 
 def threads_available(device: Device) -> int:
-    """The threads that the hardware holds at once."""
+    """Returns the threads that the hardware holds at once."""
     return device.sms * device.threads_per_sm
 
 
 def jones_threads_available(device: Device) -> int:
-    """The count in Jones's table: the hardware's for a GPU, but 32 a core for a CPU."""
+    """Returns the count in Jones's table: the hardware's for a GPU, but 32 a core for a CPU."""
     return threads_available(device) if device.kind == "gpu" else device.sms * JONES_THREADS_PER_CORE
 
 
 def distance_per_tick(clock: float, speed: float = SIGNAL_SPEED) -> float:
-    """Metres that a signal travels in one tick of a clock of this many hertz."""
+    """Returns the metres that a signal travels in one cycle of a clock of this many hertz."""
     return speed / clock
 
 
 def daxpy_registers(unroll: int) -> int:
-    """An estimate of the registers per thread: every load in flight needs a register to land in."""
+    """Estimates the registers per thread: every load in flight needs a register to land in."""
     return _ADDRESS_REGISTERS + _checked_unroll(unroll) * DAXPY_LOADED_BYTES // REGISTER_BYTES
 
 
 def resident_blocks(device: Device, block_threads: int, registers_per_thread: int) -> int:
-    """Occupancy: the blocks that one SM holds, as its threads, block slots and registers allow."""
+    """Returns the occupancy: the blocks that one SM holds, as its threads, slots and registers allow."""
     if not 1 <= registers_per_thread <= MAX_REGISTERS_PER_THREAD:
         raise InputError(
             f"A thread cannot have {registers_per_thread} registers, only 1 to {MAX_REGISTERS_PER_THREAD}. "
@@ -99,7 +99,7 @@ def resident_blocks(device: Device, block_threads: int, registers_per_thread: in
 
 
 def resident_threads(device: Device, registers_per_thread: int, block_threads: int = 128) -> int:
-    """The threads that the whole GPU holds at once."""
+    """Returns the threads that the whole GPU holds at once."""
     return device.sms * resident_blocks(device, block_threads, registers_per_thread) * block_threads
 
 
@@ -111,7 +111,7 @@ def _checked_unroll(unroll: int) -> int:
 
 @dataclass(frozen=True)
 class DramTiming:
-    """What the simulation needs to know of DRAM.
+    """The simulation needs only this of DRAM.
 
     `latency` is (fraction of loads, seconds) pairs of an idle memory's distribution, in rising order.
     """
@@ -121,7 +121,7 @@ class DramTiming:
 
     @classmethod
     def published(cls, device: Device) -> "DramTiming":
-        """From the catalogue alone: the full bandwidth, and one latency for every load."""
+        """Takes the catalogue's figures alone: the full bandwidth, and one latency for every load."""
         return cls(device.dram.bandwidth, ((0.5, device.dram.latency),))
 
 
@@ -162,7 +162,7 @@ def simulate_daxpy(
     registers_per_thread: int | None = None,
     seed: int = 0,
 ) -> DaxpyRun:
-    """y += a x in fp64 from DRAM. Blocks and registers default to those of the `daxpy` measuring suite."""
+    """Simulates y += a x in fp64 from DRAM. Blocks and registers default to those of the `daxpy` suite."""
     if device.kind != "gpu":
         raise InputError(f"{device.name} is a CPU, and has no warps to simulate. Choose a GPU.")
     for name, count in (
@@ -220,7 +220,7 @@ def _run(
     latency_deck: NDArray[np.float64],
     unwritten: NDArray[np.int64],
 ) -> tuple[float, float]:
-    """The kernel's time, and the mean stall. `unwritten` counts the stores that each channel has saved up."""
+    """Returns the kernel's time and the mean stall. `unwritten` counts each channel's buffered stores."""
     warps = grid.resident_blocks * grid.warps_per_block
     sm_free, channel_free = np.zeros(grid.sms), np.zeros(len(unwritten))
     turns = np.zeros(warps, np.int64)

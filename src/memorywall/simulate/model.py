@@ -29,7 +29,7 @@ from memorywall.workloads.program import Call, Tensor
 
 
 def joules_of(calls: Iterable[tuple[Kernel, Flow]], power: SustainedPower) -> float:
-    """Of the arithmetic and of DRAM, at the full clock."""
+    """Returns the energy of the arithmetic and of DRAM, at the full clock."""
     return sum(
         kernel.flops * power.joules_per_flop.get(kernel.dtype, 0.0)
         + (flow.dram_read + flow.dram_write) * power.joules_per_dram_byte
@@ -38,7 +38,7 @@ def joules_of(calls: Iterable[tuple[Kernel, Flow]], power: SustainedPower) -> fl
 
 
 def clock_stretch(joules: float, seconds: float, limit_watts: float, power: SustainedPower) -> float:
-    """How many times longer a tick becomes. The card goes by the mean power of all its kernels."""
+    """Returns how many times longer throttling makes a clock cycle, from the mean power of all kernels."""
     return max((power.base_watts + joules / seconds) / limit_watts, 1.0) ** power.exponent
 
 
@@ -57,7 +57,10 @@ _BUSY_SHARE = 0.6
 
 @dataclass(slots=True)
 class Cost:
-    """What one call costs. `times` is of one tiling, and `correction` allows for the other likely ones."""
+    """This is one call's cost.
+
+    `times` is of one tiling, and `correction` allows for the other likely ones.
+    """
 
     call: Call
     family: KernelFamily
@@ -78,7 +81,7 @@ class Cost:
 
 
 def _bound_of(times: Times) -> str:
-    """The largest part of the time: compute, l1, l2, dram, latency, launch, power or link."""
+    """Names the largest part of the time: compute, l1, l2, dram, latency, launch, power or link."""
     if times.arithmetic >= _BUSY_SHARE * min(times.sm, times.issue) and times.issue >= _BUSY_SHARE * times.sm:
         on_sm = "compute"
     else:
@@ -158,7 +161,10 @@ def sustain_load(costs: list[Cost], machine: Machine) -> None:
     stretch = clock_stretch(joules, sum(cost.seconds for cost in costs), machine.device.power_limit, power)
     if stretch == 1:
         return
-    slower = {it: stretched(it, stretch, machine.chip.level_overlap) for it in {cost.times for cost in costs}}
+    slower = {
+        times: stretched(times, stretch, machine.chip.level_overlap)
+        for times in {cost.times for cost in costs}
+    }
     bounds = {it: _bound_of(times) for it, times in slower.items()}
     for cost in {id(cost): cost for cost in costs}.values():  # a trace's calls recur
         if cost.bound_by == "host_link":

@@ -34,7 +34,7 @@ def could_matter(unknown: Sequence[UnknownWork], costs: Sequence[Cost], device: 
     """Work counts with its share of a trace's measured time, or else with a generous ceiling on its cost."""
     if not unknown:
         return False
-    shares = [it.measured_share for it in unknown if it.measured_share is not None]
+    shares = [work.measured_share for work in unknown if work.measured_share is not None]
     if len(shares) == len(unknown):
         return sum(shares) > _NEGLIGIBLE_SHARE
     launches = sum(cost.seconds for cost in costs if not cost.call.is_known)
@@ -52,7 +52,7 @@ _MOST_TRANSFERS = 0.2  # of the time. Hosts differ, and the measured programs co
 
 @dataclass(frozen=True)
 class Prediction:
-    """Simulated values, in seconds, bytes and sectors."""
+    """A prediction's values are simulated, and are in seconds, bytes and sectors."""
 
     seconds: float
     bound_by: str  # what bounds the largest share of the time
@@ -71,7 +71,7 @@ class Prediction:
 
     @property
     def call_seconds(self) -> list[float]:
-        """The time of each call of the program, in order."""
+        """Returns the time of each call of the program, in order."""
         seconds = CallSeconds(cost.seconds for cost in self.costs)
         seconds.device = self._device
         return seconds
@@ -148,14 +148,14 @@ def predict_on(
 
 
 def arithmetic_of(work: Kernel | Step, device: Device) -> str:
-    """The precision that the device must have to run it."""
+    """Returns the precision that the device must have to run the work."""
     return work.within(device.product_precisions).wide_dtype if isinstance(work, Step) else work.dtype
 
 
 def _expected_error(program: Program, costs: list[Cost], machine: Machine, load: str) -> float | None:
-    products = [cost for cost in costs if cost.family.kind == "product"]
-    if machine.fit.is_public and any(it.family.is_shared or it.call.kernel.batch > 1 for it in products):
-        return None  # the tables have only single, aligned products
+    matmuls = [cost for cost in costs if cost.family.kind == "product"]
+    if machine.fit.is_public and any(cost.family.is_shared or cost.call.kernel.batch > 1 for cost in matmuls):
+        return None  # the tables have only single, aligned matmuls
     errors, name = machine.fit.errors, program.error_class
     if name in ("programs", "traces") and len(program.calls) < _LEAST_CALLS:
         name = "operators"  # whose errors have no others to even them out
@@ -173,7 +173,7 @@ def _expected_error(program: Program, costs: list[Cost], machine: Machine, load:
     seconds: dict[str, float] = defaultdict(float)
     for cost in costs:
         seconds[cost.family.error_class or name] += cost.seconds
-    known = {it: seconds[it] for it in seconds if it in errors}
+    known = {name: seconds[name] for name in seconds if name in errors}
     if sum(known.values()) < _LEAST_VALIDATED * sum(seconds.values()):
         return None
     return sum(part * errors[it]["seconds"] for it, part in known.items()) / sum(known.values())
@@ -181,9 +181,9 @@ def _expected_error(program: Program, costs: list[Cost], machine: Machine, load:
 
 def _about_indices(costs: list[Cost], seconds: float) -> str:
     guessed = sum(
-        it.seconds
-        for it in costs
-        if it.family.name.startswith("random_") and not cast("OperatorCall", it.call).operator.indices
+        cost.seconds
+        for cost in costs
+        if cost.family.name.startswith("random_") and not cast("OperatorCall", cost.call).operator.indices
     )
     if guessed < _NOTED_SHARE * seconds:
         return ""
@@ -194,7 +194,7 @@ def _about_indices(costs: list[Cost], seconds: float) -> str:
 
 
 def _ending(calls: Sequence[Call], size: float) -> int:
-    """The call that lies `size` bytes of weights and KV cache from the end. Earlier ones leave L2 nothing."""
+    """Finds the call `size` bytes of weights and KV cache from the end. Earlier ones leave L2 nothing."""
     lasting: set[Tensor] = set()
     for place in reversed(range(1, len(calls))):
         new = {tensor for tensor in calls[place].tensors if tensor.role != "activations"} - lasting

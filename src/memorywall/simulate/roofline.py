@@ -18,7 +18,7 @@ LEVELS = ("L1", "L2", "L3", "DRAM", "peer link", "host link")
 
 
 def levels(device: Device) -> dict[str, Memory | Interconnect]:
-    """The places that this device's data can come from, nearest first."""
+    """Returns the places that this device's data can come from, nearest first."""
     places = (device.l1, device.l2, device.l3, device.dram, device.peer_link, device.host_link)
     return {name: place for name, place in zip(LEVELS, places, strict=True) if place is not None}
 
@@ -33,19 +33,19 @@ class Roofline:
 
     @property
     def ridge_per_byte(self) -> float:
-        """The FLOPs per byte from which arithmetic is the limit: peak / bandwidth."""
+        """Returns the arithmetic intensity, in FLOP/byte, at the ridge point: peak / bandwidth."""
         return self.peak_flops / self.bandwidth
 
     @property
     def ridge_per_element(self) -> float:
-        """The same in FLOPs per element, which Jones calls the compute intensity."""
+        """Returns the ridge point in FLOPs per element, which Jones calls the compute intensity."""
         return self.ridge_per_byte * self.element_bytes
 
     def attainable_flops(self, *, flops_per_byte: ArrayLike) -> NDArray[np.float64]:
         return np.minimum(self.peak_flops, np.asarray(flops_per_byte, dtype=float) * self.bandwidth)
 
     def smallest_compute_bound_square(self, *, count_store: bool = False) -> int:
-        """The least N at which an N × N × N product, moving each matrix once, reaches the ridge."""
+        """Returns the least N at which an N × N × N matmul, moving each matrix once, reaches the ridge."""
         size = self.ridge_per_element / float(square_flops_per_element(1, count_store=count_store))
         return math.ceil(round(size, 9))  # so that rounding noise does not turn an exact 156 into 157
 
@@ -58,5 +58,5 @@ def roofline(device: Device, dtype: str, level: str = "DRAM") -> Roofline:
 
 
 def square_flops_per_element(n: ArrayLike, *, count_store: bool = False) -> NDArray[np.float64]:
-    """2N³ FLOPs over the 2N² elements loaded, which is N; or over 3N² with the store."""
+    """Returns 2N³ FLOPs over the 2N² elements loaded, which is N; or over 3N² with the store."""
     return 2 * np.asarray(n, dtype=float) / (3 if count_store else 2)

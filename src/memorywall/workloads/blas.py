@@ -13,7 +13,7 @@ LARGEST_DIMENSION = 4096
 
 
 class Product(NamedTuple):
-    """Column-major C[m,n] = A[m,k] B[k,n], or y[m] = A[m,n] x[n] with k = 0."""
+    """A BLAS call is column-major C[m,n] = A[m,k] B[k,n], or y[m] = A[m,n] x[n] with k = 0."""
 
     op: str
     dtype: str
@@ -27,12 +27,12 @@ class Product(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """With β = 0, as GPU-BLOB counts them."""
+        """Counts FLOPs with β = 0, as GPU-BLOB does."""
         return 2 * self.m * self.n * max(self.k, 1) + self.elements[2]
 
     @property
     def elements(self) -> tuple[int, int, int]:
-        """Of the matrix A, the other input and the result."""
+        """Counts the elements of the matrix A, of the other input and of the result."""
         m, n, k = self.m, self.n, self.k
         return (m * k, k * n, m * n) if self.op == "gemm" else (m * n, n, m)
 
@@ -43,14 +43,14 @@ class Product(NamedTuple):
 
     @property
     def kernel(self) -> Kernel:
-        """The same call on row-major arrays, where a column-major product is that of the transposes."""
+        """Returns the same call on row-major arrays. A column-major matmul is that of the transposes."""
         if self.op == "gemm":
             return Kernel("gemm", self.dtype, self.n, self.m, self.k)
         return Kernel("gemv", self.dtype, self.m, self.n, layout="TN")
 
 
 class Shape(NamedTuple):
-    """M, N and K as multiples of the swept size d. None is a dimension fixed at 32."""
+    """A shape gives M, N and K as multiples of the swept size d. None is a dimension fixed at 32."""
 
     op: str
     benchmark_name: str
@@ -58,7 +58,7 @@ class Shape(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Such as `16d,d,32`."""
+        """Returns the shape's pattern, such as `16d,d,32`."""
         terms = {None: "32", 1: "d", 16: "16d"}
         return ",".join(terms[times] for times in self.multiples if times != 0)
 
@@ -74,7 +74,7 @@ class Shape(NamedTuple):
         return Product(self.op, dtype, *self.dimensions(size))
 
     def size_of(self, dimensions: tuple[int, int, int]) -> int | None:
-        """The d at which this shape has those dimensions, if there is one."""
+        """Returns the d at which this shape has those dimensions, if there is one."""
         size = dimensions[self.multiples.index(1)]
         return size if self.dimensions(size) == dimensions else None
 
@@ -103,7 +103,7 @@ def shapes_of(op: str) -> list[Shape]:
 
 
 def shape_named(op: str, given: str) -> Shape:
-    """By its pattern, by GPU-BLOB's name, or as `square`."""
+    """Finds a shape by its pattern, by GPU-BLOB's name for it, or as `square`."""
     shapes, name = shapes_of(op), given.replace(" ", "").lower()
     for shape in shapes:
         if name in (shape.name, shape.benchmark_name.lower(), "square"):
@@ -133,7 +133,7 @@ PANEL_COLUMNS = 32
 
 
 def least_work(routine: str, dtype: str, n: int, batch: int = 1) -> tuple[float, float]:
-    """FLOPs, to leading order, and bytes if each input is read once and each output written once."""
+    """Returns FLOPs to leading order, and bytes if each input is read once and each output written once."""
     square, triangle, width = n * n, n * (n + 1) / 2, PANEL_COLUMNS
     work = {
         "axpy": (2 * n, 3 * n),

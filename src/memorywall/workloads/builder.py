@@ -27,7 +27,7 @@ class _Allocation:
 
 
 class _Owner:
-    """Shared by a value and its views. Python drops it with the last of them."""
+    """A value and its views share one owner. Python drops it with the last of them."""
 
     def __init__(self, builder: "ProgramBuilder", place: int) -> None:
         self.builder, self.place = builder, place
@@ -37,7 +37,7 @@ class _Owner:
 
 
 class Value:
-    """A matrix that a call can take: a whole buffer, or a view of a part of one. `offset` is in bytes."""
+    """A value is a matrix that a call can take: a buffer, or a view of a part. `offset` is in bytes."""
 
     __slots__ = ("bytes", "columns", "offset", "owner", "precision", "rows")
 
@@ -64,7 +64,7 @@ class Value:
         return self.viewed(rows, self.columns, skipped)
 
     def split(self, *widths: int) -> list["Value"]:
-        """Views of runs of columns. The cache model follows ranges, so each is given a range of its own."""
+        """Splits the columns into views. The cache model follows address ranges, so each gets its own."""
         views, offset = [], 0
         for width in widths:
             views.append(self.viewed(self.rows, width, offset))
@@ -73,7 +73,7 @@ class Value:
 
 
 class ProgramBuilder:
-    """Arithmetic is in `dtype`. `layer` labels the calls that follow."""
+    """Builds a `Program` a call at a time, in `dtype`. `layer` labels the calls that follow."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
@@ -115,7 +115,7 @@ class ProgramBuilder:
         return out
 
     def rowwise(self, op: str, x: Value, *others: Value, out: Value | None = None, name: str = "") -> Value:
-        """An element-wise op or a reduction, in the shape of its largest operand. Others are broadcast."""
+        """Runs an element-wise op or a reduction in its largest operand's shape. Others are broadcast."""
         largest = max((x, *others), key=lambda value: value.rows * value.columns)
         return self.call(op, x, *others, out=out, name=name, m=largest.rows, n=largest.columns)
 
@@ -125,9 +125,12 @@ class ProgramBuilder:
             tensors = tuple([self._tensor(*it) for it in touched])
             calls.append(Call(kernel, tensors, name or tensors[-1].name, layer))
         buffers = []
-        for it in self.allocations:
-            lifetime = range(it.first_call, len(calls) if it.end_call is None else it.end_call)
-            buffers.append(Buffer(it.name, it.elements, it.bytes, it.role, lifetime))
+        for allocation in self.allocations:
+            end = len(calls) if allocation.end_call is None else allocation.end_call
+            lifetime = range(allocation.first_call, end)
+            buffers.append(
+                Buffer(allocation.name, allocation.elements, allocation.bytes, allocation.role, lifetime)
+            )
         return Program(tuple(calls), tuple(buffers), error_class)
 
     def _tensor(self, place: int, offset: int, size: int) -> Tensor:
@@ -140,7 +143,7 @@ _kernel = lru_cache(maxsize=256)(Kernel)  # every layer launches the same kernel
 
 @lru_cache(maxsize=256)
 def _kernel_on(arrays: tuple[tuple[str, int, int], ...], op: str, dtype: str, **sizes: Any) -> Kernel:
-    """The kernel, with a statement of each operand that has another precision or size than is usual."""
+    """Returns the kernel, with a `Stored` for each operand of an unusual precision or size."""
     usual = _kernel(op, dtype, **sizes)
     stored = [
         Stored(operand.name, precision, (rows, columns))

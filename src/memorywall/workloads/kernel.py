@@ -11,7 +11,7 @@ from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.workloads.operand import STORED_PRECISIONS, Operand, Stored, is_storable
 from memorywall.workloads.ops import OPS
 from memorywall.workloads.ops.op import UNMEASURED, Op
-from memorywall.workloads.ops.products import Matmul, MatrixProduct
+from memorywall.workloads.ops.products import Gemm, Matmul
 from memorywall.workloads.precision import precision_named
 
 MAX_DIMENSION = 2**40
@@ -21,7 +21,7 @@ RECORDED_FIELDS = (*SIZED_FIELDS, "group", "causal", "window")
 
 
 class FieldError(InputError):
-    """Bad input in one named field, so that a table's reader can point at the column."""
+    """This error names the field at fault, so that a table's reader can point at the column."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}")
@@ -29,7 +29,7 @@ class FieldError(InputError):
 
 
 def whole_size(field: str, value: object) -> int:
-    """`value` as an int, if it is a whole number from 1 to the limit."""
+    """Returns `value` as an int, if it is a whole number from 1 to the limit."""
     if type(value) is int and 1 <= value <= MAX_DIMENSION:
         return value
     if not isinstance(value, Real) or isinstance(value, bool) or value % 1 != 0 or value < 1:
@@ -55,7 +55,7 @@ def op_named(given: str) -> Op:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One call on row-major arrays, such as `Kernel("gemm", "bf16", 4096, 4096, 4096)`.
+    """A kernel is one call on row-major arrays, such as `Kernel("gemm", "bf16", 4096, 4096, 4096)`.
 
     `gemm` is C[m,n] = A[m,k] B[k,n], `batch` times over, and a `T` in its layout marks a matrix that is
     stored transposed. `linear` is layout NT plus a bias. `gemv` is y[m] = A[m,n] x[n], and `axpy`
@@ -63,7 +63,7 @@ class Kernel:
     when m = n. With a `window`, a query sees only that many keys, up to its own. The other ops work on m rows
     of n elements.
 
-    Arithmetic is in `dtype`, and so are the operands, but for those that `stored` describes. A product in
+    Arithmetic is in `dtype`, and so are the operands, but for those that `stored` describes. A matmul in
     fp8 or fp4 has a result in bf16, and the one layout NT.
     """
 
@@ -129,9 +129,9 @@ class Kernel:
 
     @property
     def matmul(self) -> Matmul | None:
-        """The product that it is, if it is one."""
+        """Returns the matmul that this kernel computes, or None for any other op."""
         op = self.definition
-        return op.matmul(self) if isinstance(op, MatrixProduct) else None
+        return op.matmul(self) if isinstance(op, Gemm) else None
 
     @property
     def element_bytes(self) -> float:
@@ -143,10 +143,13 @@ class Kernel:
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
-        """The arrays that the call touches, with the result last."""
+        """Returns the arrays that the call touches, with the result last."""
         stored = {it.name: it for it in self.stored}
         usual = self.definition.operands(self)
-        return tuple(stored[it.name].applied_to(it) if it.name in stored else it for it in usual)
+        return tuple(
+            stored[operand.name].applied_to(operand) if operand.name in stored else operand
+            for operand in usual
+        )
 
     @property
     def footprint_bytes(self) -> int:
@@ -164,7 +167,7 @@ class Kernel:
 
     @classmethod
     def recorded(cls, fields: Mapping[str, Any]) -> "Kernel":
-        """The kernel with these `recorded_fields`."""
+        """Returns the kernel that has these `recorded_fields`."""
         kernel = cls(
             *(fields[it] for it in SIZED_FIELDS), group=fields["group"], window=fields["window"] or None
         )
@@ -173,7 +176,7 @@ class Kernel:
 
     @property
     def error_class(self) -> str:
-        """The group of held-out records that speaks for this kernel."""
+        """Names the group of held-out records that speaks for this kernel."""
         return UNMEASURED if self.stored else self.definition.error_class(self)
 
 

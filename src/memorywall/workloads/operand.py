@@ -50,7 +50,7 @@ class Operand(NamedTuple):
 
     @property
     def element_bytes(self) -> float:
-        """With its share of any scales."""
+        """Returns the bytes of one element, with its share of any quantisation scales."""
         return self.bytes / self.elements
 
 
@@ -59,7 +59,7 @@ def result(precision: str, rows: int, columns: int) -> Operand:
 
 
 class Stored(NamedTuple):
-    """How the operand called `name` differs from the usual one of its op. What is left out does not."""
+    """This says how the operand called `name` differs from its op's usual one. None means no change."""
 
     name: str
     precision: str | None = None

@@ -17,7 +17,7 @@ Role = Literal["weights", "kv_cache", "activations"]
 
 
 class Buffer(NamedTuple):
-    """One allocation. `lifetime` is the places of the calls during which it takes memory."""
+    """A buffer is one allocation. `lifetime` holds the indices of the calls during which it is live."""
 
     name: str
     elements: int
@@ -27,7 +27,7 @@ class Buffer(NamedTuple):
 
 
 class UnknownWork(NamedTuple):
-    """Work that the model cannot cost, so that the predicted time is a lower bound."""
+    """The model cannot cost this work, so the predicted time is a lower bound."""
 
     name: str
     kind: Literal["operator", "nccl", "other"]
@@ -42,7 +42,7 @@ class UnknownWork(NamedTuple):
 # Neither a tensor nor a call is ever changed. A frozen class would take three times as long to make.
 @dataclass(slots=True, unsafe_hash=True)
 class Tensor:
-    """The bytes of a buffer that a call touches. Tensors share cache lines where addresses overlap."""
+    """A tensor is the bytes of a buffer that a call touches. Those that overlap share cache lines."""
 
     name: str
     address: int
@@ -53,7 +53,7 @@ class Tensor:
 
 @dataclass(slots=True, unsafe_hash=True)
 class Call:
-    """`tensors` matches `kernel.operands`, in order and in size."""
+    """A call runs a kernel on `tensors`, which match `kernel.operands` in order and in size."""
 
     kernel: Kernel
     tensors: tuple[Tensor, ...]
@@ -69,7 +69,7 @@ class Call:
 
 
 class Footprint(NamedTuple):
-    """Bytes. `activations` is the most that are alive at once."""
+    """A footprint is in bytes. `activations` is the peak of those that are live at once."""
 
     weights: int
     kv_cache: int
@@ -81,15 +81,15 @@ class Footprint(NamedTuple):
 
 
 @runtime_checkable
-class Programmed(Protocol):
-    """Work that knows its program, as a transformer's step does."""
+class HasProgram(Protocol):
+    """Such work can build its own program, as a transformer's step does."""
 
     def program(self) -> "Program": ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """Calls in the order in which they run. `Program.of` makes one from a kernel or a step."""
+    """A program is kernel calls in launch order. `Program.of` makes one from a kernel or a step."""
 
     calls: tuple[Call, ...]
     buffers: tuple[Buffer, ...]
@@ -100,12 +100,12 @@ class Program:
     sample: tuple[Call, ...] = field(default=(), kw_only=True)
 
     @staticmethod
-    def of(work: "Kernel | Programmed | Program") -> "Program":
+    def of(work: "Kernel | HasProgram | Program") -> "Program":
         if isinstance(work, Program):
             return work
         if isinstance(work, Kernel):
             return _of_kernel(work)
-        if isinstance(work, Programmed) and not isinstance(work, type):
+        if isinstance(work, HasProgram) and not isinstance(work, type):
             return work.program()
         raise InputError(f"{work!r:.80} is no description of work. Give a Kernel, a Step or a Program.")
 
@@ -113,12 +113,12 @@ class Program:
         return f"<Program of {len(self.calls):,} calls, in {self.footprint.total:,} bytes>"
 
     def within(self, precisions: Collection[str]) -> "Program":
-        """As a card with these precisions runs it."""
+        """Returns the program as a card with these precisions runs it."""
         return self
 
     @cached_property
     def precisions(self) -> tuple[str, ...]:
-        """Those of its arithmetic."""
+        """Lists the precisions in which the kernels compute."""
         return tuple(dict.fromkeys(call.kernel.dtype for call in self.calls))
 
     @cached_property
@@ -131,7 +131,7 @@ class Program:
                 flops[work.name] += work.all_pairs_flops
         return tuple(
             UnknownWork(name, "operator", sizes[name], None, flops[name])
-            for name in sorted(sizes, key=lambda it: -sizes[it])
+            for name in sorted(sizes, key=lambda name: -sizes[name])
         )
 
     @cached_property
@@ -147,7 +147,7 @@ class Program:
         return Footprint(lasting["weights"], lasting["kv_cache"], max(accumulate(changes)))
 
     def task_graph(self, seconds: Sequence[float]) -> TaskGraph:
-        """A task for each call, with the time at its place in `seconds`, and an array for each buffer."""
+        """Builds a graph with a task for each call, timed by `seconds`, and an array for each buffer."""
         if not isinstance(seconds, Sized) or len(seconds) != len(self.calls):
             raise InputError(
                 f"give {len(self.calls):,} times, one for each call: a prediction's call_seconds."
@@ -174,7 +174,7 @@ class Program:
         return graph
 
     def _accesses(self, call: Call) -> tuple[list[int], list[int]]:
-        """The buffers that a call reads, and those that it writes. To write a part, it needs the rest."""
+        """Returns the buffers that a call reads, and those that it writes. A partial write also reads."""
         reads, writes = [], []
         for operand, tensor in zip(call.kernel.operands, call.tensors, strict=True):
             if operand.read or tensor.bytes < self.buffers[tensor.buffer].bytes:
@@ -185,7 +185,7 @@ class Program:
 
 
 def _of_kernel(kernel: Kernel) -> Program:
-    """One call on operands of its own, laid out one after another."""
+    """Makes a program of one call on operands of its own, laid out one after another."""
     tensors, buffers, address = [], [], 0
     for place, operand in enumerate(kernel.operands):
         size = operand.bytes

@@ -21,7 +21,7 @@ _MAX_BYTES = 7e9
 
 
 def square_sweep() -> list[Labelled]:
-    """GEMM, GEMV and axpy in every precision, two sizes an octave."""
+    """Lists GEMM, GEMV and axpy in every precision, at two sizes an octave."""
     sides = [side for power in range(5, 15) for side in (2**power, 3 * 2 ** (power - 1))]
     kernels = []
     for dtype in _PRECISIONS:
@@ -32,7 +32,7 @@ def square_sweep() -> list[Labelled]:
 
 
 def random_kernels(families: Mapping[str, tuple[int, Draw]], count: int, seed: int) -> list[Labelled]:
-    """`count` different kernels. A larger count extends the list that a smaller one gives."""
+    """Draws `count` different kernels. A larger count extends the list that a smaller one gives."""
     rng = random.Random(seed)
     weights = [weight for weight, _ in families.values()]
     drawn: dict[Kernel, str] = {}
@@ -45,7 +45,7 @@ def random_kernels(families: Mapping[str, tuple[int, Draw]], count: int, seed: i
 
 
 def drawn_size(rng: random.Random, low: int, high: int, multiple: int = 1) -> int:
-    """Log-uniform between the bounds, rounded to a multiple."""
+    """Draws a size log-uniformly between the bounds, and rounds it to a multiple."""
     return max(1, round(math.exp(rng.uniform(math.log(low), math.log(high))) / multiple)) * multiple
 
 
@@ -75,7 +75,7 @@ def _small(rng: random.Random) -> Kernel:
 
 
 def _tokens(rng: random.Random) -> int:
-    """Batch times sequence length: round numbers, mostly."""
+    """Draws a batch size times a sequence length, which is mostly a round number."""
     if rng.random() < 0.2:
         return drawn_size(rng, 1, 8192)
     return rng.choice((1, 1, 2, 3)) * 2 ** rng.randrange(12)
@@ -169,7 +169,7 @@ def _prefill(rng: random.Random) -> Kernel:
 
 
 def _masked(rng: random.Random) -> Kernel:
-    """A sliding window, or the last part of a prompt."""
+    """Draws attention over a sliding window, or for the last chunk of a prompt."""
     keys = drawn_size(rng, 512, 32768, 16)
     if rng.random() < 0.6:
         return _grouped(rng, keys, keys, 4, window=drawn_size(rng, 128, keys // 2, 128))

@@ -88,7 +88,7 @@ class TaskGraph:
         self._has_value.update(task.writes)
 
     def with_seconds(self, seconds: Mapping[str, float]) -> "TaskGraph":
-        """The same graph with other times, given by task."""
+        """Returns the same graph with other times, given by task."""
         graph = TaskGraph()
         for array in self.arrays.values():
             graph.add_array(**vars(array))
@@ -121,12 +121,12 @@ class TaskGraph:
 
 
 def family(task: str) -> str:
-    """Of a built-in graph's task: gemm(3,2,1) is a gemm, and forward2[7] a forward2."""
+    """Returns the family of a built-in graph's task: gemm(3,2,1) is a gemm, and forward2[7] a forward2."""
     return re.split(r"[(\[]", task)[0]
 
 
 def brief(value: object) -> str:
-    """A user's value, short and with control characters escaped."""
+    """Shortens a user's value for a message, and escapes its control characters."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 

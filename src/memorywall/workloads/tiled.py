@@ -12,7 +12,7 @@ from memorywall.workloads.task_graph import TaskGraph
 def cholesky(
     tiles: int, tile_bytes: int, *, potrf: float, trsm: float, syrk: float, gemm: float
 ) -> TaskGraph:
-    """A = L Lᵀ in place, right-looking. Only the lower triangle is declared."""
+    """Builds A = L Lᵀ in place, right-looking. Only the lower triangle is declared."""
     graph, tiles = TaskGraph(), whole_size("tiles", tiles)
     a = {
         (i, j): graph.add_array(f"A[{i},{j}]", tile_bytes, input=True, output=True)
@@ -31,7 +31,7 @@ def cholesky(
 
 
 def lu(tiles: int, tile_bytes: int, *, getrf: float, trsm: float, gemm: float) -> TaskGraph:
-    """A = L U in place, right-looking, without pivoting."""
+    """Builds A = L U in place, right-looking, without pivoting."""
     graph, tiles = TaskGraph(), whole_size("tiles", tiles)
     a = _matrix(graph, "A", tiles, tile_bytes, output=True)
     for k in range(tiles):
@@ -45,7 +45,7 @@ def lu(tiles: int, tile_bytes: int, *, getrf: float, trsm: float, gemm: float) -
 
 
 def matrix_product(tiles: int, tile_bytes: int, *, gemm: float) -> TaskGraph:
-    """C += A B, one tile of C after another."""
+    """Builds C += A B, one tile of C after another."""
     graph, tiles = TaskGraph(), whole_size("tiles", tiles)
     a, b, c = (_matrix(graph, name, tiles, tile_bytes, output=name == "C") for name in "ABC")
     for i, j, k in product(range(tiles), repeat=3):

@@ -22,7 +22,7 @@ def training_step(
     outputs: int = OUTPUTS,
     splits: int = 1,
 ) -> TaskGraph:
-    """`seconds` times a kernel. ReLU and its derivative are fused into the products.
+    """`seconds` times a kernel. ReLU and its derivative are fused into the matmuls.
 
     With `splits`, each layer runs as that many tasks on slices of the batch, whose gradients add up.
     """

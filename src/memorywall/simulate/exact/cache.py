@@ -21,7 +21,7 @@ _PIECE = 2**16  # accesses at a time, which bounds the memory for temporaries
 
 @dataclass(frozen=True)
 class Cache:
-    """The geometry of one cache, in bytes. For a cache without sectors, make `sector_bytes` the line.
+    """A cache's geometry is in bytes. For a cache without sectors, make `sector_bytes` the line.
 
     A line's set is its number modulo `sets`. `hashed` rotates each run of `sets` lines by a different
     amount, which scatters strided accesses and still spreads a contiguous range evenly.
@@ -85,7 +85,7 @@ class Counts:
 
 
 class CacheSimulator:
-    """An optional write-through L1 for each SM, in front of one L2. Contents carry from call to call.
+    """Simulates one L2, behind an optional write-through L1 per SM. Contents carry from call to call.
 
     `l2` is the whole L2. Its sets are dealt among the `partitions`, as are the SMs, so each line has a home.
     An SM reads through its own partition, which keeps a copy; it writes to the home, which voids the copies.
@@ -110,7 +110,7 @@ class CacheSimulator:
 
     @classmethod
     def for_device(cls, device: str | Path | Device, l1: bool = True, *, fetch_bytes: int = 32) -> Self:
-        """A GPU's caches, hashed and rounded to whole sets. None of L1 is set aside as shared memory.
+        """Builds a GPU's caches, hashed and rounded to whole sets. No L1 is set aside as shared memory.
 
         A miss in L2 brings `fetch_bytes` from DRAM.
         """

@@ -62,7 +62,7 @@ class _Lanes:
 
 @intrinsic
 def _way_or_last(_: Any, row: Any, value: Any) -> Any:
-    """The first index of `value` in the row, or else the last index."""
+    """Returns the first index of `value` in the row, or else the last index."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = _Lanes(context, builder, signature.args[0], arguments[0])
@@ -89,7 +89,7 @@ def _push_front(_: Any, row: Any, way: Any, value: Any) -> Any:
 
 @_helper
 def _locate(address: Word, mapping: Mapping) -> tuple[Word, Word, Word]:
-    """The address's set, its line, and its sector's valid bit."""
+    """Returns the address's set, its line, and its sector's valid bit."""
     sets, line_shift, sector_shift, hashed = mapping
     line = address >> line_shift
     rotated = line % sets + ((line // sets * _GOLDEN_RATIO) >> _HALF) if hashed else line
@@ -99,7 +99,7 @@ def _locate(address: Word, mapping: Mapping) -> tuple[Word, Word, Word]:
 
 @_helper
 def _find(held: Any, line: Word, bit: Word) -> int:
-    """The way in which the sector is valid, or -1."""
+    """Returns the way in which the sector is valid, or -1."""
     for way in range(len(held.lines)):
         if held.lines[way] == line:
             return way if held.sectors[way] & bit else -1

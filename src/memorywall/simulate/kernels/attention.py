@@ -18,7 +18,7 @@ _LATENT_TILE = 64  # heads by keys
 
 
 def attention_tiling(kernel: Kernel, machine: Machine) -> Tiling:
-    """Queries by keys by the width of a head."""
+    """Chooses attention's tile: queries by keys by head size."""
     if _is_latent(kernel):
         return _latent_tiling(kernel, machine)
     if kernel.element_bytes > 2:
@@ -53,7 +53,7 @@ def _tiling(kernel: Kernel, machine: Machine, phase: str) -> Tiling:
     family = machine.fit.best_of(it for it in machine.architecture.families if it.phase == phase)
     assert family, f"the fit has no attention for {phase}"
     keys, split = keys_seen(kernel), 1
-    tile = next(it for it in family.tiles if kernel.k <= it.widest and keys <= it.longest)
+    tile = next(tile for tile in family.tiles if kernel.k <= tile.widest and keys <= tile.longest)
     heads, sms = kernel.batch // kernel.group, machine.device.sms
     if tile.splits and 2 * heads <= sms:
         split = 2 ** int(math.log2(min(2 * sms / heads, math.ceil(keys / tile.keys))))
@@ -63,7 +63,7 @@ def _tiling(kernel: Kernel, machine: Machine, phase: str) -> Tiling:
 
 
 def _steps(kernel: Kernel, tiling: Tiling) -> tuple[float, float]:
-    """The unmasked tiles of keys that a tile of queries goes through, on average and at most."""
+    """Counts the unmasked tiles of keys that a tile of queries goes through, on average and at most."""
     keys, tiles = keys_seen(kernel), math.ceil(kernel.m / tiling.tile_m)
     if not kernel.is_causal:
         return (math.ceil(keys / tiling.tile_n),) * 2
@@ -89,7 +89,7 @@ def attention_work(kernel: Kernel, tiling: Tiling, machine: Machine) -> tuple[Wo
     # The longest block still has to finish.
     steps = mean_steps + (most_steps - mean_steps) / math.ceil(blocks / sms)
     dtype = "fp32" if kernel.element_bytes == 4 else kernel.dtype
-    # Where it can, the fp32 kernel makes each product from three in tf32, at up to twice the plain rate.
+    # Where it can, the fp32 kernel makes each matmul from three in tf32, at up to twice the plain rate.
     peak = machine.device.peak
     tensor_gain = min(peak.tf32 / peak.fp32, 2) if dtype == "fp32" and peak.tf32 else 1
     _, k, *values, result = kernel.operands

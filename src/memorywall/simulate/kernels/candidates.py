@@ -1,7 +1,7 @@
 """The kernels that a BLAS library can choose from."""
 
 from collections.abc import Mapping
-from itertools import product as combinations
+from itertools import product
 from math import inf, log
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ from memorywall._base.compiling.routines import packed
 from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.hardware.architecture import Architecture, KernelFamily
 from memorywall.hardware.fit import SeenKernels
-from memorywall.simulate.kernels.tiling import JOINS, NONE, REDUCE, ProductFigures, cluster_grid
+from memorywall.simulate.kernels.tiling import JOINS, NONE, REDUCE, MatmulFigures, cluster_grid
 from memorywall.simulate.machines.machine import Machine
 from memorywall.workloads.ops.products import Matmul
 
 
 class TileGrid(NamedTuple):
-    """A tile in a cluster. It may take any of a run of splits, of which the first are the least."""
+    """A grid is a tile in a cluster. It may take any of a run of splits, which start with the least."""
 
     family: float
     tile_m: float
@@ -42,38 +42,38 @@ class Split(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """A table with a `TileGrid` in each row, and one of `Split`s. A candidate is a row of each."""
+    """One table has a `TileGrid` in each row, and the other a `Split`. A candidate is a row of each."""
 
     grids: np.ndarray
     splits: np.ndarray
     size: int
 
 
-def most_splits(product: ProductFigures, grid: TileGrid, persistent: Numbers, sms: float) -> Numbers:
+def most_splits(matmul: MatmulFigures, grid: TileGrid, persistent: Numbers, sms: float) -> Numbers:
     """Persistent blocks cannot wait for a second wave, and a batch has no need to split."""
-    down, across = cluster_grid(product, grid)  # type: ignore[arg-type]
+    down, across = cluster_grid(matmul, grid)  # type: ignore[arg-type]
     in_one_wave = full_parts(sms, down * across * grid.cluster_m * grid.cluster_n)
-    return where(product.batch > 1, 1, where(persistent, maximum(in_one_wave, 1), inf))
+    return where(matmul.batch > 1, 1, where(persistent, maximum(in_one_wave, 1), inf))
 
 
-def group_of(product: Matmul) -> str:
-    """Products of one group draw on the same kernels."""
-    precision = "16-bit" if product.element_bytes == 2 else product.dtype
-    if product.dtype in NARROW_BYTES:
+def group_of(matmul: Matmul) -> str:
+    """Matmuls of one group draw on the same kernels."""
+    precision = "16-bit" if matmul.element_bytes == 2 else matmul.dtype
+    if matmul.dtype in NARROW_BYTES:
         return precision
-    if product.m == 1 and product.batch == 1 and (product.element_bytes > 2 or product.alignment < 16):
-        return f"{precision.replace('tf32', 'fp32')} vector {'rows' if product.b_along_k else 'columns'}"
-    if product.dtype == "fp32" and product.bias:
+    if matmul.m == 1 and matmul.batch == 1 and (matmul.element_bytes > 2 or matmul.alignment < 16):
+        return f"{precision.replace('tf32', 'fp32')} vector {'rows' if matmul.b_along_k else 'columns'}"
+    if matmul.dtype == "fp32" and matmul.bias:
         return "fp32 with bias"
-    if product.dtype == "fp32" or product.alignment == 16:
+    if matmul.dtype == "fp32" or matmul.alignment == 16:
         return precision
-    return f"{precision} {'scalar' if product.alignment == 2 else 'narrow'}"
+    return f"{precision} {'scalar' if matmul.alignment == 2 else 'narrow'}"
 
 
 def recorded_candidates(
     stored: Mapping[str, SeenKernels], b_along_k: bool, architecture: Architecture
 ) -> Candidates:
-    """Every combination of a tile, a cluster and a split that one family was seen to use."""
+    """Lists every combination of a tile, a cluster and a split that one family was seen to use."""
     grids, splits = [], list[Split]()
     for family, seen in stored.items():
         tiles, clusters, first = np.array(seen["tiles"]), np.array(seen["clusters"]), len(splits)
@@ -95,10 +95,10 @@ def _candidates(grids: np.ndarray, splits: list[Split]) -> Candidates:
 def generic_candidates(
     machine: Machine, dtype: str, is_aligned: bool, is_vector: bool, b_along_k: bool
 ) -> Candidates:
-    """Where the library's choices are not on record: the usual tiles of the family that serves it."""
+    """Lists the usual tiles of the serving family, for a library whose choices are not on record."""
     device, architecture, size = machine.device, machine.architecture, PRECISION_BYTES[dtype]
-    products = (it for it in architecture.families if it.kind == "product")
-    own = machine.fit.best_of(it for it in products if dtype in it.serves)
+    matmuls = (it for it in architecture.families if it.kind == "product")
+    own = machine.fit.best_of(it for it in matmuls if dtype in it.serves)
     if own and is_aligned:
         kernels = _tiles_of(own, dtype, machine)
     elif is_vector:
@@ -116,11 +116,11 @@ def generic_candidates(
 
 
 def _tiles_of(family: KernelFamily, dtype: str, machine: Machine) -> list[tuple]:
-    """Each with as many blocks to an SM as its resources allow."""
+    """Lists a family's tiles, each with as many blocks to an SM as its resources allow."""
     device, size = machine.device, PRECISION_BYTES[dtype]
     kernels: list[tuple] = []
     depth = max(int(family.step_bytes / size), 8 if dtype == "fp32" else 16)
-    for m, n in combinations(family.rows, family.columns):
+    for m, n in product(family.rows, family.columns):
         # Sums take half of a block's registers.
         by_registers = (
             device.registers_per_sm // (2 * m * n * max(size, 4)) if family.sums_in_registers else 1
@@ -128,5 +128,5 @@ def _tiles_of(family: KernelFamily, dtype: str, machine: Machine) -> list[tuple]
         by_stages = device.shared_memory_per_sm // (family.stages * (m + n) * depth * size)
         resident = int(min(by_registers, by_stages, 1 if family.persistent else 4))
         if resident or not kernels:
-            kernels += [(family.name, m, n, depth, max(resident, 1), *it) for it in family.clusters]
+            kernels += [(family.name, m, n, depth, max(resident, 1), *cluster) for cluster in family.clusters]
     return kernels

@@ -44,7 +44,7 @@ class Choice(NamedTuple):
 
 
 class _Selector(NamedTuple):
-    """For one group of products. `sieve` shortlists its candidates, and `ranking` gives them chances."""
+    """For one group of matmuls, `sieve` shortlists the candidates and `ranking` gives them chances."""
 
     candidates: Candidates
     families: np.ndarray
@@ -67,18 +67,18 @@ def _generic(machine: Machine, dtype: str, is_aligned: bool, is_vector: bool, b_
 
 
 @remembered
-def choose(machine: Machine, product: Matmul) -> Choice:
-    as_seen, group = machine.as_the_library_sees_it, group_of(product)
-    setting = real = setting_of(product, as_seen)
+def choose(machine: Machine, matmul: Matmul) -> Choice:
+    as_seen, group = machine.as_the_library_sees_it, group_of(matmul)
+    setting = real = setting_of(matmul, as_seen)
     if group in machine.fit.choices:
-        library, real = _recorded(as_seen, group, product.b_along_k), setting_of(product, machine)
+        library, real = _recorded(as_seen, group, matmul.b_along_k), setting_of(matmul, machine)
     else:
-        library = _generic(as_seen, product.dtype, product.alignment == 16, product.m == 1, product.b_along_k)
+        library = _generic(as_seen, matmul.dtype, matmul.alignment == 16, matmul.m == 1, matmul.b_along_k)
     (grids, splits, size), answer = library.candidates, np.empty(ANSWER)
     rank(
         *(setting, real, library.families, grids, len(grids), splits, size),
         *(library.sieve, library.sieve.shape[1], library.ranking, library.ranking.shape[1]),
-        _SLOWEST_FOR_VECTORS if product.m == 1 else _SLOWEST_FOR_MATRICES,
+        _SLOWEST_FOR_VECTORS if matmul.m == 1 else _SLOWEST_FOR_MATRICES,
         *(np.ones((ROWS + SPARE_ROWS) * COLUMNS), np.empty((size, 2), np.int64)),
         *(np.empty((ESTIMATE_ROWS + 1, size)), answer),
     )

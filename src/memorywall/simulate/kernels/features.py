@@ -13,7 +13,7 @@ from memorywall.simulate.kernels.tiling import (
     REDUCE,
     SERIAL,
     STREAM,
-    ProductFigures,
+    MatmulFigures,
     Tiling,
     partial_bytes,
     requested_bytes,
@@ -42,7 +42,7 @@ class Network(NamedTuple):
         return {name: values.tolist() for name, values in self._asdict().items()}
 
     def scaled(self, features: np.ndarray) -> np.ndarray:
-        """Each input from -1 to 1, and a constant."""
+        """Scales each input to lie from -1 to 1, and appends a constant."""
         varying = _scaled(features, self.least, self.most)
         return np.concatenate([varying, np.ones((*features.shape[:-1], 1))], axis=-1)
 
@@ -51,7 +51,7 @@ class Network(NamedTuple):
         return np.tanh(inputs @ self.hidden) @ self.output[:units] + inputs @ self.output[units:]
 
     def table(self) -> np.ndarray:
-        """For `add_scores`. Each input has a row: its range, its direct weight, and its weight in each unit.
+        """Packs the network for `add_scores`: each input's range, direct weight, and weight in each unit.
 
         Then come the constant's row, and one with the units' weights in the output.
         """
@@ -70,7 +70,7 @@ def _scaled(feature: Numbers, least: Numbers, most: Numbers) -> Numbers:
 def add_scores(
     network: np.ndarray, features: np.ndarray, first: int, end: int, count: int, scores: np.ndarray
 ) -> None:
-    """What the inputs from `first` to `end` give directly, for `count` columns. It leaves them scaled."""
+    """Adds the linear scores of inputs `first` to `end`, for `count` columns, and leaves them scaled."""
     for row in range(first, end):
         least, most, weight = network[row, 0], network[row, 1], network[row, 2]
         for column in range(count):
@@ -81,7 +81,7 @@ def add_scores(
 def add_hidden_scores(
     network: np.ndarray, inputs: np.ndarray, count: int, scores: np.ndarray, sums: np.ndarray
 ) -> None:
-    """What the hidden units give, from scaled inputs. `sums` is room to work in."""
+    """Adds the hidden units' scores, from scaled inputs. `sums` is scratch space."""
     constant = len(network) - 2
     for unit in range(_UNITS_AT, network.shape[1]):
         for column in range(count):
@@ -100,7 +100,7 @@ RELATIVE, POPULARITY, FEATURES = 6, 4, 41
 
 
 class Surroundings(NamedTuple):
-    """Of a product, for a rough estimate that takes DRAM to be read at most once."""
+    """These figures of a matmul serve a rough estimate that takes DRAM to be read at most once."""
 
     spilled: float  # the share of its operands that L2 does not keep from call to call
     spilled_within: float  # the same for its inputs, from one slice of a split to the next
@@ -111,7 +111,7 @@ class Surroundings(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """Logarithms."""
+    """A candidate's rough costs are kept as logarithms."""
 
     total: Numbers
     l2_bytes: Numbers
@@ -120,17 +120,17 @@ class Estimate(NamedTuple):
     arithmetic: Numbers
 
 
-def surroundings_of(product: Matmul, machine: Machine) -> Surroundings:
-    inputs, size = product.input_bytes, product.element_bytes
+def surroundings_of(matmul: Matmul, machine: Machine) -> Surroundings:
+    inputs, size = matmul.input_bytes, matmul.element_bytes
     return Surroundings(
-        1 - machine.cache.survival(1.5 * (inputs + product.result_bytes)),
+        1 - machine.cache.survival(1.5 * (inputs + matmul.result_bytes)),
         1 - machine.cache.survival(2 * inputs),
-        *[math.log(math.gcd(math.ceil(row * size), 128)) for row in (*product.row_lengths, product.n)],
+        *[math.log(math.gcd(math.ceil(row * size), 128)) for row in (*matmul.row_lengths, matmul.n)],
     )
 
 
 def estimated(
-    product: ProductFigures,
+    matmul: MatmulFigures,
     around: Surroundings,
     tiling: Tiling,
     traits: KernelFamily,
@@ -138,14 +138,14 @@ def estimated(
     chip: ChipConstants,
     rates: CardRates,
 ) -> tuple[Estimate, tuple[Numbers, ...]]:
-    """And the candidate's own features."""
-    work, (of_a, of_b) = work_of(product, tiling, traits, rates), requested_bytes(product, tiling)
-    through_l2 = of_a + of_b + product.result_bytes + 2 * partial_bytes(product, tiling)
-    from_dram = around.spilled * product.input_bytes
-    flow = Flow(through_l2, from_dram, from_dram, around.spilled * product.result_bytes, around.spilled)
+    """Returns a candidate's rough costs, and its own features."""
+    work, (of_a, of_b) = work_of(matmul, tiling, traits, rates), requested_bytes(matmul, tiling)
+    through_l2 = of_a + of_b + matmul.result_bytes + 2 * partial_bytes(matmul, tiling)
+    from_dram = around.spilled * matmul.input_bytes
+    flow = Flow(through_l2, from_dram, from_dram, around.spilled * matmul.result_bytes, around.spilled)
     times = times_of(work, flow, constants, chip, rates)
 
-    m, n, k, split = log(product.m), log(product.n), log(product.k), log(tiling.split)
+    m, n, k, split = log(matmul.m), log(matmul.n), log(matmul.k), log(tiling.split)
     tile_m, tile_n, tile_k = log(tiling.tile_m), log(tiling.tile_n), log(tiling.tile_k)
     cluster_m, cluster_n, slots = log(tiling.cluster_m), log(tiling.cluster_n), work.sms * work.resident
     waves = (
@@ -166,23 +166,23 @@ def estimated(
     )
     alignments = (around.a_alignment, around.b_alignment, around.result_alignment)
     family = (traits.few_rows, traits.alternate)
-    of_product = (m, n, k, product.batch > 1, product.a_along_k, product.b_along_k, product.bias)
+    of_matmul = (m, n, k, matmul.batch > 1, matmul.a_along_k, matmul.b_along_k, matmul.bias)
     estimate = Estimate(log(times.total), log(through_l2), split, log(times.sm), log(times.arithmetic))
-    return estimate, waves + joins + sizes + fit + alignments + family + of_product
+    return estimate, waves + joins + sizes + fit + alignments + family + of_matmul
 
 
 def relative(own: Estimate, least: Estimate) -> tuple[Numbers, ...]:
-    """Its features against the least among the candidates."""
+    """Returns the features that compare a candidate's costs with the least among all candidates."""
     total, l2_bytes = minimum(own.total - least.total, 3), minimum(own.l2_bytes - least.l2_bytes, 3)
     sm, arithmetic = minimum(own.sm - least.sm, 3), minimum(own.arithmetic - least.arithmetic, 3)
     return total, l2_bytes, own.split, sm, arithmetic, log(total + 0.02)
 
 
 def cold_reads(
-    product: ProductFigures, around: Surroundings, tiling: Tiling, interleaved: float, fetch_bytes: float
+    matmul: MatmulFigures, around: Surroundings, tiling: Tiling, interleaved: float, fetch_bytes: float
 ) -> float:
-    """A rough estimate of DRAM reads, enough to tell how much a split would change them."""
-    fetched = fetch_bytes / (tiling.tile_k * product.element_bytes)
+    """Estimates DRAM reads roughly, but well enough to tell how much split-K would change them."""
+    fetched = fetch_bytes / (tiling.tile_k * matmul.element_bytes)
     refetches = interleaved * (clip(fetched, 1, tiling.split) - 1) / 2
-    partials = partial_bytes(product, tiling) * (1 if tiling.join == REDUCE else around.spilled_within)
-    return product.input_bytes * (1 + around.spilled_within * refetches) + partials
+    partials = partial_bytes(matmul, tiling) * (1 if tiling.join == REDUCE else around.spilled_within)
+    return matmul.input_bytes * (1 + around.spilled_within * refetches) + partials

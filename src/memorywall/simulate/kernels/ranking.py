@@ -27,7 +27,7 @@ from memorywall.simulate.kernels.features import (
     relative,
     surroundings_of,
 )
-from memorywall.simulate.kernels.tiling import ProductFigures, Tiling, figures_of
+from memorywall.simulate.kernels.tiling import MatmulFigures, Tiling, figures_of
 from memorywall.simulate.machines.machine import CardRates, Machine, remembered
 from memorywall.workloads.ops.products import Matmul
 
@@ -49,7 +49,7 @@ class TraitsRow(NamedTuple):
 
 
 # Where each record starts in a setting, and in a family's row.
-AROUND_AT = len(ProductFigures._fields)
+AROUND_AT = len(MatmulFigures._fields)
 RATES_AT = AROUND_AT + len(Surroundings._fields)
 CHIP_AT = RATES_AT + len(CardRates._fields)
 CONSTANTS_AT = len(TraitsRow._fields)
@@ -64,9 +64,9 @@ FEATURE_ROW = ESTIMATE_ROW + ESTIMATE_ROWS
 ROWS = FEATURE_ROW + FEATURES
 
 
-def setting_of(product: Matmul, machine: Machine) -> np.ndarray:
-    """All that an estimate needs, but for the candidate and its family."""
-    return packed((*figures_of(product, machine), *surroundings_of(product, machine), *_of_card(machine)))
+def setting_of(matmul: Matmul, machine: Machine) -> np.ndarray:
+    """Packs all that an estimate needs, except the candidate and its family."""
+    return packed((*figures_of(matmul, machine), *surroundings_of(matmul, machine), *_of_card(machine)))
 
 
 @remembered
@@ -75,7 +75,7 @@ def _of_card(machine: Machine) -> tuple[float, ...]:
 
 
 def family_table(machine: Machine, grids: np.ndarray) -> np.ndarray:
-    """A row for each family of the architecture. Only those of the grids are filled."""
+    """Builds a row for each family of the architecture. Only those of the grids are filled."""
     table = np.zeros((len(machine.architecture.families), FAMILY_WIDTH))
     for place in map(int, set(grids[:, TileGrid._fields.index("family")].tolist())):
         table[place] = _row(TraitsRow, machine.traits(place)) + _row(ConstantsRow, machine.constants(place))
@@ -89,13 +89,13 @@ def _row(kind: Any, record: object) -> list[float]:
 def list_possible(
     setting: Floats, families: Floats, grids: Floats, grid_count: int, splits: Floats, listed: np.ndarray
 ) -> int:
-    """Writes the grid and the split of each candidate that could run the product, and counts them."""
-    product, rates = read(ProductFigures, setting, 0, 1), read(CardRates, setting, RATES_AT, 1)
+    """Writes the grid and the split of each candidate that could run the matmul, and counts them."""
+    matmul, rates = read(MatmulFigures, setting, 0, 1), read(CardRates, setting, RATES_AT, 1)
     count = 0
     for place in range(grid_count):
         grid = read(TileGrid, grids, place * GRID_WIDTH, 1)
         traits = read(TraitsRow, families, int(grid.family) * FAMILY_WIDTH, 1)
-        most = most_splits(product, grid, traits.persistent, rates.sms)
+        most = most_splits(matmul, grid, traits.persistent, rates.sms)
         for split in range(int(grid.first_split), int(grid.end_split)):
             if read(Split, splits, split * SPLIT_WIDTH, 1).ways > most:
                 break  # a grid's splits are in rising order
@@ -114,7 +114,7 @@ def enter(block: Floats, column: int, grids: Floats, grid: int, splits: Floats, 
 
 def estimate_block(block: Floats, count: int, setting: Floats, families: Floats) -> None:
     """Gives the candidates that were entered their estimates and their own features."""
-    product, around = read(ProductFigures, setting, 0, 1), read(Surroundings, setting, AROUND_AT, 1)
+    matmul, around = read(MatmulFigures, setting, 0, 1), read(Surroundings, setting, AROUND_AT, 1)
     rates = read(CardRates, setting, RATES_AT, 1)
     chip: Any = read(ChipRow, setting, CHIP_AT, 1)
     start = 0
@@ -126,14 +126,14 @@ def estimate_block(block: Floats, count: int, setting: Floats, families: Floats)
         constants: Any = read(ConstantsRow, families, int(family) * FAMILY_WIDTH + CONSTANTS_AT, 1)
         for column in range(start, start + (end - start + VECTOR - 1) // VECTOR * VECTOR):
             tiling = read(Tiling, block, column, COLUMNS)
-            estimate, features = estimated(product, around, tiling, traits, constants, chip, rates)
+            estimate, features = estimated(matmul, around, tiling, traits, constants, chip, rates)
             write(estimate, block, ESTIMATE_ROW * COLUMNS + column, COLUMNS)
             write(features, block, (FEATURE_ROW + RELATIVE + POPULARITY) * COLUMNS + column, COLUMNS)
         start = end
 
 
 def relate_block(block: Floats, count: int, least: Estimate) -> None:
-    """Gives them their features against the least estimates of all."""
+    """Gives the entered candidates the features that compare them with the least estimates of all."""
     for column in range(count):
         own = read(Estimate, block, ESTIMATE_ROW * COLUMNS + column, COLUMNS)
         write(relative(own, least), block, FEATURE_ROW * COLUMNS + column, COLUMNS)
@@ -172,8 +172,11 @@ def rank(
 ) -> None:
     """Writes a tiling and its allowance. The library chooses in `setting`, and the card runs in the other."""
     sieve = table_of(sieve_table, FEATURES + 2, sieve_width)
-    listed, found = table_of(room_for_list, size, 2), table_of(room_for_estimates, ESTIMATE_ROWS + 1, size)
-    table, scores = table_of(block, ROWS + SPARE_ROWS, COLUMNS), found[ESTIMATE_ROWS]
+    listed, estimates = (
+        table_of(room_for_list, size, 2),
+        table_of(room_for_estimates, ESTIMATE_ROWS + 1, size),
+    )
+    table, scores = table_of(block, ROWS + SPARE_ROWS, COLUMNS), estimates[ESTIMATE_ROWS]
     features, spare, is_recorded = table[FEATURE_ROW:ROWS], table[ROWS:], sieve_width > 1
 
     count = list_possible(setting, families, grids, grid_count, splits, listed)
@@ -184,25 +187,25 @@ def rank(
             enter(block, column, grids, listed[start + column, 0], splits, listed[start + column, 1])
             scores[start + column] = 0
         estimate_block(block, entered, setting, families)
-        _copy(table[ESTIMATE_ROW:], 0, found, start, entered)
+        _copy(table[ESTIMATE_ROW:], 0, estimates, start, entered)
         if is_recorded:
             add_scores(sieve, features, RELATIVE, FEATURES, entered, scores[start:])
     if not is_recorded:
-        best = _fastest(found, count)
+        best = _fastest(estimates, count)
         enter(block, 0, grids, listed[best, 0], splits, listed[best, 1])
         _answer(block, 0, 1.0, answer)
         return
 
-    least = _least(found, count)
+    least = _least(estimates, count)
     for first in range((count + BLOCK - 1) // BLOCK):
         start = first * BLOCK
         entered = min(BLOCK, count - start)
-        _copy(found, start, table[ESTIMATE_ROW:], 0, entered)
+        _copy(estimates, start, table[ESTIMATE_ROW:], 0, entered)
         relate_block(block, entered, least)
         add_scores(sieve, features, 0, RELATIVE, entered, scores[start:])
     # Far from the recorded shapes the networks may favour an absurd kernel, which the timing model can tell.
     count = _shortlist(
-        scores, found[_TOTAL], least.total + log(slowest), count, spare[_PLACE], spare[_SIEVED]
+        scores, estimates[_TOTAL], least.total + log(slowest), count, spare[_PLACE], spare[_SIEVED]
     )
 
     for column in range(count):
@@ -218,7 +221,7 @@ def rank(
 
 
 def _copy(source: np.ndarray, start: int, target: np.ndarray, place: int, count: int) -> None:
-    """The estimates in `count` columns."""
+    """Copies the estimates in `count` columns."""
     for row in range(ESTIMATE_ROWS):
         old, new = source[row, start:], target[row, place:]
         for column in range(count):
@@ -230,21 +233,24 @@ def _answer(block: Floats, column: int, allowance: float, answer: Floats) -> Non
     answer[ANSWER - 1] = allowance
 
 
-def _fastest(found: np.ndarray, count: int) -> int:
+def _fastest(estimates: np.ndarray, count: int) -> int:
     best, least = 0, np.inf
     for place in range(count):
         # Where DRAM makes the times tie, L2 traffic and time on the SMs decide.
-        cost = found[_TOTAL, place] + 0.05 * found[_L2, place] + 0.1 * found[_SM, place]
+        cost = estimates[_TOTAL, place] + 0.05 * estimates[_L2, place] + 0.1 * estimates[_SM, place]
         if cost < least - _ROUNDING:
             best, least = place, cost
     return best
 
 
-def _least(found: np.ndarray, count: int) -> Estimate:
+def _least(estimates: np.ndarray, count: int) -> Estimate:
     total = l2_bytes = sm = arithmetic = np.inf
     for place in range(count):
-        total, l2_bytes = minimum(total, found[_TOTAL, place]), minimum(l2_bytes, found[_L2, place])
-        sm, arithmetic = minimum(sm, found[_SM, place]), minimum(arithmetic, found[_ARITHMETIC, place])
+        total, l2_bytes = minimum(total, estimates[_TOTAL, place]), minimum(l2_bytes, estimates[_L2, place])
+        sm, arithmetic = (
+            minimum(sm, estimates[_SM, place]),
+            minimum(arithmetic, estimates[_ARITHMETIC, place]),
+        )
     return Estimate(total, l2_bytes, 0.0, sm, arithmetic)
 
 
@@ -274,13 +280,13 @@ def _shortlist(
 def _note_traits(
     block: Floats, count: int, setting: Floats, families: Floats, features: np.ndarray, spare: np.ndarray
 ) -> None:
-    product, around = read(ProductFigures, setting, 0, 1), read(Surroundings, setting, AROUND_AT, 1)
+    matmul, around = read(MatmulFigures, setting, 0, 1), read(Surroundings, setting, AROUND_AT, 1)
     for column in range(count):
         tiling = read(Tiling, block, column, COLUMNS)
         row = int(tiling.family) * FAMILY_WIDTH
         interleaved = read(TraitsRow, families, row, 1).interleaved
         constants: Any = read(ConstantsRow, families, row + CONSTANTS_AT, 1)
-        spare[_COLD_READS, column] = cold_reads(product, around, tiling, interleaved, constants.fetch_bytes)
+        spare[_COLD_READS, column] = cold_reads(matmul, around, tiling, interleaved, constants.fetch_bytes)
         spare[_TIME, column], spare[_L2_BYTES, column] = (
             exp(features[_TOTAL, column]),
             exp(features[_L2, column]),
@@ -288,7 +294,7 @@ def _note_traits(
 
 
 def _give_chances(ranking: np.ndarray, features: np.ndarray, count: int, spare: np.ndarray) -> None:
-    """They do not add up to 1."""
+    """Gives each shortlisted kernel a chance. The chances do not add up to 1."""
     scores, highest = spare[_CHANCE], -np.inf
     for column in range(count):
         scores[column] = 0
@@ -301,7 +307,7 @@ def _give_chances(ranking: np.ndarray, features: np.ndarray, count: int, spare: 
 
 
 def _least_wrong(spare: np.ndarray, count: int) -> int:
-    """The kernel that is least wrong on average. Among equals, the one that the sieve liked best."""
+    """Picks the kernel that is least wrong on average, and among equals the sieve's favourite."""
     times, l2_bytes, reads, mistakes = spare[_TIME], spare[_L2_BYTES], spare[_COLD_READS], spare[_SUM]
     for column in range(count):
         mistakes[column] = 0
@@ -319,7 +325,7 @@ def _least_wrong(spare: np.ndarray, count: int) -> int:
 
 
 def _allowance(logs: np.ndarray, chances: np.ndarray, count: int, chosen: int) -> float:
-    """The typical time over the chosen kernel's: a mean of those near the median, which moves smoothly."""
+    """Returns the typical time over the chosen kernel's. A mean near the median moves smoothly."""
     centre = 0.0
     for column in range(count):
         # An error is relative to the true time, so a slow kernel counts for less than its chance.

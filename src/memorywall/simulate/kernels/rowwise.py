@@ -38,7 +38,10 @@ def elementwise_work(kernel: Kernel, op: Elementwise, machine: Machine) -> tuple
     step_elements = _BLOCK_THREADS * per_thread
     grid = _RowBlocks(family, math.ceil(kernel.m * kernel.n / step_elements), 1, step_elements)
     streamed = [operand for operand in operands if operand.read]
-    uses = [READ_ONCE._replace(stores=int(it.written)) if it.read else WRITTEN_ONCE for it in operands]
+    uses = [
+        READ_ONCE._replace(stores=int(operand.written)) if operand.read else WRITTEN_ONCE
+        for operand in operands
+    ]
     return _work(kernel, grid, instructions, streamed, machine), uses
 
 

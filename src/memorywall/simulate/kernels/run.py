@@ -8,17 +8,17 @@ from typing import NamedTuple
 from memorywall.simulate.kernels.attention import attention_tiling, attention_work
 from memorywall.simulate.kernels.choice import Choice, choose
 from memorywall.simulate.kernels.rowwise import elementwise_work, gather_work, reduction_work, sweep_work
-from memorywall.simulate.kernels.tiling import Tiling, cluster_grid, product_work
+from memorywall.simulate.kernels.tiling import Tiling, cluster_grid, matmul_work
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.machines.machine import Machine
-from memorywall.simulate.memory.reuse import READ_ONCE, WRITTEN_ONCE, Use, product_uses
+from memorywall.simulate.memory.reuse import READ_ONCE, WRITTEN_ONCE, Use, matmul_uses
 from memorywall.simulate.memory.traffic import Passage
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
 from memorywall.workloads.ops.attention import Attention
 from memorywall.workloads.ops.library import LibraryKernel
 from memorywall.workloads.ops.op import LibraryRoutine
-from memorywall.workloads.ops.products import GroupedProduct, Matmul, MatrixProduct, weight_only
+from memorywall.workloads.ops.products import Gemm, GroupedGemm, Matmul, weight_only
 from memorywall.workloads.ops.rowwise import Elementwise, Gather, Reduction
 from memorywall.workloads.program import Program
 
@@ -31,7 +31,7 @@ _MERGED = 0.5  # the share of loads that neighbouring blocks have in common
 class KernelRun(NamedTuple):
     work: Work
     uses: Sequence[Use]  # one for each operand
-    tiling: Tiling | None = None  # of a product
+    tiling: Tiling | None = None  # of a matmul
     allowance: float = 1.0  # on its time, for the other kernels that the library may take
 
 
@@ -46,8 +46,8 @@ def kernel_run(
             return KernelRun(*sweep_work(kernel, op.sweep(kernel), machine))
         case _ if isinstance(kernel, LibraryKernel):
             return KernelRun(*_tiles_work(kernel, machine))
-        case MatrixProduct():
-            return _product_run(kernel, op, machine, isolated, tiling)
+        case Gemm():
+            return _matmul_run(kernel, op, machine, isolated, tiling)
         case Attention():
             return KernelRun(*attention_work(kernel, tiling or attention_tiling(kernel, machine), machine))
         case Elementwise():
@@ -100,7 +100,7 @@ def _tiles_work(kernel: LibraryKernel, machine: Machine) -> tuple[Work, list[Use
     tiles = kernel.batch * math.ceil(kernel.m / rows) * math.ceil(kernel.n / columns)
     steps, slots = math.ceil(kernel.k / family.depth), device.sms * family.blocks_per_sm
     split = max(min(slots // tiles, steps // _LEAST_STEPS), 1) if family.splits else 1
-    products = kernel.flops / (2 * kernel.batch * kernel.m * kernel.n * kernel.k)
+    matmuls = kernel.flops / (2 * kernel.batch * kernel.m * kernel.n * kernel.k)
     # cuDNN, and PyTorch's attention, take the tensor cores for fp32 without being asked.
     dtype = "tf32" if kernel.dtype == "fp32" and device.peak.tf32 else kernel.dtype
     work = Work(
@@ -109,7 +109,7 @@ def _tiles_work(kernel: LibraryKernel, machine: Machine) -> tuple[Work, list[Use
         sms=device.sms,
         resident=family.blocks_per_sm,
         steps=float(math.ceil(steps / split)),
-        step_flops=2.0 * rows * columns * family.depth * products,
+        step_flops=2.0 * rows * columns * family.depth * matmuls,
         step_bytes=(rows + columns) * family.depth * kernel.element_bytes,
         stored_bytes=sum(it.bytes for it in kernel.operands if it.written) / tiles,
         peak=machine.flops_per_cycle(dtype),
@@ -121,36 +121,37 @@ def _tiles_work(kernel: LibraryKernel, machine: Machine) -> tuple[Work, list[Use
     loads = max(work.blocks * work.steps * work.step_bytes / kernel.input_bytes, 1)
     read = READ_ONCE._replace(loads=loads, l2_reads=1 + (loads - 1) * (1 - _MERGED))
     return work, [
-        read._replace(stores=int(it.written)) if it.read else WRITTEN_ONCE for it in kernel.operands
+        read._replace(stores=int(operand.written)) if operand.read else WRITTEN_ONCE
+        for operand in kernel.operands
     ]
 
 
-def _product_run(
-    kernel: Kernel, op: MatrixProduct, machine: Machine, isolated: bool, tiling: Tiling | None
+def _matmul_run(
+    kernel: Kernel, op: Gemm, machine: Machine, isolated: bool, tiling: Tiling | None
 ) -> KernelRun:
-    product, is_grouped = op.matmul(kernel), isinstance(op, GroupedProduct)
+    matmul, is_grouped = op.matmul(kernel), isinstance(op, GroupedGemm)
     if is_grouped and not tiling:
-        tiling = _grouped_tiling(product, machine)
-    tiling, allowance = Choice(tiling) if tiling else choose(machine, product)
-    uses = dict(zip((*op.factors, "result"), product_uses(product, tiling, machine, isolated), strict=True))
-    work = product_work(product, tiling, machine)
+        tiling = _grouped_tiling(matmul, machine)
+    tiling, allowance = Choice(tiling) if tiling else choose(machine, matmul)
+    uses = dict(zip((*op.factors, "result"), matmul_uses(matmul, tiling, machine, isolated), strict=True))
+    work = matmul_work(matmul, tiling, machine)
     if is_grouped:
-        work = _with_uneven_groups(work, kernel, product, tiling)
-    if product.b_scale < 1 and product.b_scale * product.element_bytes < 2:
-        work = _with_unpacking(work, kernel, product, machine)
+        work = _with_uneven_groups(work, kernel, matmul, tiling)
+    if matmul.b_scale < 1 and matmul.b_scale * matmul.element_bytes < 2:
+        work = _with_unpacking(work, kernel, matmul, machine)
     return KernelRun(work, [uses.get(it.name, READ_ONCE) for it in kernel.operands], tiling, allowance)
 
 
-def _grouped_tiling(product: Matmul, machine: Machine) -> Tiling | None:
-    """One of PyTorch's two, for 16 bits. Where it has none, the groups run as a batch does."""
+def _grouped_tiling(matmul: Matmul, machine: Machine) -> Tiling | None:
+    """Picks one of PyTorch's two 16-bit tilings. Where it has none, the groups run as a batch does."""
     place = machine.architecture.places.get("grouped")
-    if place is None or product.element_bytes != 2 or product.b_scale != 1:
+    if place is None or matmul.element_bytes != 2 or matmul.b_scale != 1:
         return None
-    tile = (64, 128, 128) if min(product.m, product.n) <= _SMALL_SIDE else (128, 256, 64)
+    tile = (64, 128, 128) if min(matmul.m, matmul.n) <= _SMALL_SIDE else (128, 256, 64)
     return Tiling(place, *tile, blocks_per_sm=1, cluster_m=2)
 
 
-def _with_uneven_groups(work: Work, kernel: Kernel, product: Matmul, tiling: Tiling) -> Work:
+def _with_uneven_groups(work: Work, kernel: Kernel, matmul: Matmul, tiling: Tiling) -> Work:
     """A group's size is binomial, and so nearly normal. Each tile counts by its chance of being needed."""
     mean, side = kernel.m / kernel.batch, tiling.tile_m * tiling.cluster_m
     spread = math.sqrt(mean * (1 - 1 / kernel.batch))
@@ -159,16 +160,16 @@ def _with_uneven_groups(work: Work, kernel: Kernel, product: Matmul, tiling: Til
     size, sure = NormalDist(mean, spread), max(math.floor((mean - 5 * spread) / side), 1)
     doubtful = range(sure, math.ceil((mean + 5 * spread) / side))
     tiles = sure + sum(1 - size.cdf(full * side + 0.5) for full in doubtful)
-    return work._replace(blocks=work.blocks * tiles / cluster_grid(product, tiling)[0], memsets=0)
+    return work._replace(blocks=work.blocks * tiles / cluster_grid(matmul, tiling)[0], memsets=0)
 
 
-def _with_unpacking(work: Work, kernel: Kernel, product: Matmul, machine: Machine) -> Work:
+def _with_unpacking(work: Work, kernel: Kernel, matmul: Matmul, machine: Machine) -> Work:
     """Quantised weights are widened in registers, once for each tile of rows, while the tensor cores work.
 
     That takes as long as PyTorch's own int4 kernel takes for one row, with its weights at hand.
     """
-    weights = product.batch * product.n * product.k * math.ceil(product.m / _UNPACKED_FOR_ROWS)
-    alone, _ = _routine_work(kernel, weight_only("int4_matmul", product.k, weights, 2 * weights), machine)
+    weights = matmul.batch * matmul.n * matmul.k * math.ceil(matmul.m / _UNPACKED_FOR_ROWS)
+    alone, _ = _routine_work(kernel, weight_only("int4_matmul", matmul.k, weights, 2 * weights), machine)
     seconds = kernel_times(alone, Flow(0, 0, 0, 0, 0), machine).total - machine.rates.launch_seconds
     step_cycles = seconds * machine.device.clock / (work.steps * math.ceil(work.blocks / work.sms))
     efficiency = machine.constants(work.family).efficiency
@@ -176,6 +177,6 @@ def _with_unpacking(work: Work, kernel: Kernel, product: Matmul, machine: Machin
 
 
 def lone_flow(kernel: Kernel, run: KernelRun, machine: Machine, repeats: int) -> Flow:
-    """The flow in the last of `repeats` identical calls."""
+    """Returns the flow in the last of `repeats` identical calls."""
     (call,) = Program.of(kernel).calls
     return Passage([call.tensors] * repeats, [run.uses] * repeats, machine.cache).flows[-1]

@@ -1,4 +1,4 @@
-"""How a matrix product is cut into blocks, and the work that this gives the SMs."""
+"""How a matmul is cut into blocks, and the work that this gives the SMs."""
 
 import math
 from functools import lru_cache
@@ -40,8 +40,8 @@ class Tiling(NamedTuple):
         return ", ".join([*facts, family.summary])
 
 
-class ProductFigures(NamedTuple):
-    """A `Matmul` on one machine, in numbers alone: all that is the same for every tiling."""
+class MatmulFigures(NamedTuple):
+    """These numbers describe a `Matmul` on one machine, as far as it is the same for every tiling."""
 
     m: float
     n: float
@@ -70,21 +70,21 @@ class ProductFigures(NamedTuple):
     plain_shared_peak: float
 
 
-def figures_of(product: Matmul, machine: Machine) -> ProductFigures:
-    joules_per_flop, *peaks = _of_precision(machine, product.dtype)
-    return ProductFigures._make((*_of_shape(product), product.flops * joules_per_flop, *peaks))
+def figures_of(matmul: Matmul, machine: Machine) -> MatmulFigures:
+    joules_per_flop, *peaks = _of_precision(machine, matmul.dtype)
+    return MatmulFigures._make((*_of_shape(matmul), matmul.flops * joules_per_flop, *peaks))
 
 
 @lru_cache(maxsize=1)  # a prediction asks three times
-def _of_shape(product: Matmul) -> tuple[float, ...]:
-    size, stored, (a_row, b_row) = product.element_bytes, product.result_element_bytes, product.row_lengths
-    ragged_stores = _ragged(product.n * stored, 32) + _LINE_STORE_SHARE * _ragged(product.n * stored, 128)
+def _of_shape(matmul: Matmul) -> tuple[float, ...]:
+    size, stored, (a_row, b_row) = matmul.element_bytes, matmul.result_element_bytes, matmul.row_lengths
+    ragged_stores = _ragged(matmul.n * stored, 32) + _LINE_STORE_SHARE * _ragged(matmul.n * stored, 128)
     return (
-        *product[1:],
-        *(size, stored, product.input_bytes, product.result_bytes),
-        max(round(1 / product.b_scale), 1),
-        *(_ragged(a_row * size, 128), _ragged(b_row * size, 128), ragged_stores * (product.m > 1)),
-        product.dtype == "fp16",
+        *matmul[1:],
+        *(size, stored, matmul.input_bytes, matmul.result_bytes),
+        max(round(1 / matmul.b_scale), 1),
+        *(_ragged(a_row * size, 128), _ragged(b_row * size, 128), ragged_stores * (matmul.m > 1)),
+        matmul.dtype == "fp16",
     )
 
 
@@ -99,61 +99,61 @@ def _of_precision(machine: Machine, dtype: str) -> tuple[float, ...]:
 
 
 def _ragged(row_bytes: float, boundary: int) -> float:
-    """The share of rows that do not start on a multiple of `boundary` bytes."""
+    """Returns the share of rows that do not start on a multiple of `boundary` bytes."""
     return 1 - math.gcd(math.ceil(row_bytes), boundary) / boundary
 
 
-def cluster_grid(product: Matmul | ProductFigures, tiling: Tiling) -> tuple[Numbers, Numbers]:
-    """Clusters down m and across n."""
+def cluster_grid(matmul: Matmul | MatmulFigures, tiling: Tiling) -> tuple[Numbers, Numbers]:
+    """Counts the thread block clusters down m and across n."""
     return (
-        parts(product.m, tiling.tile_m * tiling.cluster_m),
-        parts(product.n, tiling.tile_n * tiling.cluster_n),
+        parts(matmul.m, tiling.tile_m * tiling.cluster_m),
+        parts(matmul.n, tiling.tile_n * tiling.cluster_n),
     )
 
 
-def partial_bytes(product: Matmul | ProductFigures, tiling: Tiling) -> Numbers:
-    """The partial sums that a split writes and reads back, beyond the result itself."""
-    narrow = float(product.result_bytes)
-    wide = narrow * maximum(4 / product.result_element_bytes, 1)
+def partial_bytes(matmul: Matmul | MatmulFigures, tiling: Tiling) -> Numbers:
+    """Returns the bytes of partial sums that split-K writes and reads back, beyond the result itself."""
+    narrow = float(matmul.result_bytes)
+    wide = narrow * maximum(4 / matmul.result_element_bytes, 1)
     copies = where(tiling.join == REDUCE, tiling.split, tiling.split - 1)
     return copies * where(tiling.join == SERIAL, narrow, wide)
 
 
-def requested_bytes(product: Matmul | ProductFigures, tiling: Tiling) -> tuple[Numbers, Numbers]:
-    """What the blocks load of A and of B. A cluster loads once what its blocks share."""
-    down, across = cluster_grid(product, tiling)
-    row_bytes = float(product.batch * product.k * product.element_bytes)
-    return row_bytes * product.m * across, row_bytes * product.n * down * product.b_scale
+def requested_bytes(matmul: Matmul | MatmulFigures, tiling: Tiling) -> tuple[Numbers, Numbers]:
+    """Returns the bytes that the blocks load of A and of B. A cluster loads once what its blocks share."""
+    down, across = cluster_grid(matmul, tiling)
+    row_bytes = float(matmul.batch * matmul.k * matmul.element_bytes)
+    return row_bytes * matmul.m * across, row_bytes * matmul.n * down * matmul.b_scale
 
 
-def product_work(product: Matmul, tiling: Tiling, machine: Machine) -> Work:
-    return work_of(figures_of(product, machine), tiling, machine.traits(tiling.family), machine.rates)
+def matmul_work(matmul: Matmul, tiling: Tiling, machine: Machine) -> Work:
+    return work_of(figures_of(matmul, machine), tiling, machine.traits(tiling.family), machine.rates)
 
 
-def work_of(product: ProductFigures, tiling: Tiling, family: KernelFamily, rates: CardRates) -> Work:
-    down, across = cluster_grid(product, tiling)
+def work_of(matmul: MatmulFigures, tiling: Tiling, family: KernelFamily, rates: CardRates) -> Work:
+    down, across = cluster_grid(matmul, tiling)
     cluster = tiling.cluster_m * tiling.cluster_n
-    per_column = down * cluster * product.batch * tiling.split
+    per_column = down * cluster * matmul.batch * tiling.split
     sms = usable_sms(cluster, rates)
     # While all blocks fit at once, idle ones are dealt SMs too, and those with work double up on the rest.
     banded = where(across >= 6, 8 * parts(across, 8), where(across >= 3, 4 * parts(across, 4), across))
     is_padded = (family.padded_bands > 0) & (per_column * banded <= sms * tiling.blocks_per_sm)
     blocks = per_column * where(is_padded, banded, across)
-    rows, columns = minimum(tiling.tile_m, product.m), minimum(tiling.tile_n, product.n)
-    depth = tiling.tile_k * product.depth_stretch
-    steps = parts(product.k, depth * tiling.split)
+    rows, columns = minimum(tiling.tile_m, matmul.m), minimum(tiling.tile_n, matmul.n)
+    depth = tiling.tile_k * matmul.depth_stretch
+    steps = parts(matmul.k, depth * tiling.split)
     steps = steps - (family.unroll - family.unrolled_steps) * full_parts(steps, family.unroll)
     # Work is handed out by a counter, which a memset clears, once blocks take more than two tiles each.
     dynamic = (family.persistent > 0) & (blocks > 2 * sms)
     chained, reduced = (tiling.join == SERIAL) | (tiling.join == STREAM), tiling.join == REDUCE
     # Only slices that finish together have to wait for each other.
     handovers = minimum(tiling.split - 1, sms * tiling.blocks_per_sm * tiling.split / blocks)
-    a_share, stored = rows / (rows + columns), product.result_element_bytes
-    of_a, of_b = requested_bytes(product, tiling)
+    a_share, stored = rows / (rows + columns), matmul.result_element_bytes
+    of_a, of_b = requested_bytes(matmul, tiling)
     paired = (cluster == 1) & (family.paired_loads > 0) & (across > 1)
-    peak = where(family.few_rows, product.plain_peak, product.peak)
-    shared_peak = where(family.few_rows, product.plain_shared_peak, product.shared_peak)
-    area = parts(product.m, tiling.tile_m) * tiling.tile_m * parts(product.n, tiling.tile_n) * tiling.tile_n
+    peak = where(family.few_rows, matmul.plain_peak, matmul.peak)
+    shared_peak = where(family.few_rows, matmul.plain_shared_peak, matmul.shared_peak)
+    area = parts(matmul.m, tiling.tile_m) * tiling.tile_m * parts(matmul.n, tiling.tile_n) * tiling.tile_n
     return Work(
         family=tiling.family,
         blocks=blocks,
@@ -161,7 +161,7 @@ def work_of(product: ProductFigures, tiling: Tiling, family: KernelFamily, rates
         resident=tiling.blocks_per_sm,
         steps=steps,
         step_flops=2.0 * tiling.tile_m * tiling.tile_n * depth,
-        step_bytes=(tiling.tile_m + tiling.tile_n * product.b_scale) * depth * product.element_bytes,
+        step_bytes=(tiling.tile_m + tiling.tile_n * matmul.b_scale) * depth * matmul.element_bytes,
         stored_bytes=rows * columns * where(reduced, maximum(stored, 4), stored),
         peak=peak,
         issue_peak=where(family.is_shared, shared_peak, peak),
@@ -169,13 +169,13 @@ def work_of(product: ProductFigures, tiling: Tiling, family: KernelFamily, rates
         memsets=dynamic | chained,
         handovers=where(chained, handovers, 0),
         fabric_bytes=of_a + of_b - where(paired, of_a / 2, 0),
-        loads_along_k=a_share * product.a_along_k + (1 - a_share) * product.b_along_k,
+        loads_along_k=a_share * matmul.a_along_k + (1 - a_share) * matmul.b_along_k,
         reduced_copies=where(reduced, tiling.split, 0),
-        ragged_loads=a_share * product.ragged_a + (1 - a_share) * product.ragged_b,
-        ragged_stores=product.ragged_stores,
-        reduced_bytes=where(reduced, partial_bytes(product, tiling), 0),
-        padding=1 - product.m * product.n / area,
-        is_fp16=product.is_fp16,
-        biased=product.bias,
-        joules=product.joules,
+        ragged_loads=a_share * matmul.ragged_a + (1 - a_share) * matmul.ragged_b,
+        ragged_stores=matmul.ragged_stores,
+        reduced_bytes=where(reduced, partial_bytes(matmul, tiling), 0),
+        padding=1 - matmul.m * matmul.n / area,
+        is_fp16=matmul.is_fp16,
+        biased=matmul.bias,
+        joules=matmul.joules,
     )

@@ -26,7 +26,7 @@ _PIPE_EFFICIENCY = 0.97
 
 
 class Work(NamedTuple):
-    """A grid of equal blocks. Each takes `steps` steps of loading and arithmetic, then stores."""
+    """A kernel is a grid of equal blocks. Each takes `steps` steps of loading and arithmetic, then stores."""
 
     family: Numbers  # its place in the architecture
     blocks: Numbers
@@ -54,7 +54,7 @@ class Work(NamedTuple):
 
 
 class Flow(NamedTuple):
-    """Bytes through L2 and DRAM, and the share of the inputs that start outside L2."""
+    """A flow is the bytes through L2 and DRAM, and the share of the inputs that start outside L2."""
 
     l2: Numbers
     l2_missed: Numbers
@@ -64,7 +64,7 @@ class Flow(NamedTuple):
 
 
 class Times(NamedTuple):
-    """In seconds. `sm` covers `arithmetic` and the waits that the SMs cannot hide."""
+    """A kernel's times are in seconds. `sm` covers `arithmetic` and the stalls that the SMs cannot hide."""
 
     total: Numbers
     fixed: Numbers
@@ -79,12 +79,12 @@ class Times(NamedTuple):
 
 
 def soft_max(sharpness: Numbers, a: Numbers, b: Numbers) -> Numbers:
-    """A p-norm: the larger term, and somewhat more where the other comes near it and overlaps imperfectly."""
+    """Returns a p-norm: the larger term, and more where the other comes near and overlaps imperfectly."""
     return maximum(a, b) * power(1 + power(_ratio(a, b), sharpness), 1 / sharpness)
 
 
 def _sharp_max(a: Numbers, b: Numbers) -> Numbers:
-    """With a sharpness of 8."""
+    """Returns `soft_max` with a sharpness of 8."""
     return maximum(a, b) * sqrt(sqrt(sqrt(1 + _ratio(a, b) ** 8)))
 
 
@@ -95,7 +95,7 @@ def _ratio(a: Numbers, b: Numbers) -> Numbers:
 def total_seconds(
     fixed: Numbers, sm: Numbers, l2: Numbers, dram: Numbers, power: Numbers, overlap: float
 ) -> Numbers:
-    """The time formula: a roofline over the three levels with a rounded corner, under the power limit."""
+    """Time is a roofline over the three levels with a rounded corner, under the power limit."""
     return fixed + maximum(soft_max(overlap, sm, soft_max(overlap, l2, dram)), power)
 
 
@@ -145,7 +145,7 @@ def _stored(work: Work, family: FamilyConstants) -> Numbers:
 def _on_the_sms(
     work: Work, flow: Flow, family: FamilyConstants, chip: ChipConstants, rates: CardRates
 ) -> tuple[Numbers, Numbers, Numbers]:
-    """Seconds on the busiest SM: in all, of arithmetic alone, and of arithmetic and loads."""
+    """Returns seconds on the busiest SM: in all, of arithmetic alone, and of arithmetic and loads."""
     # One step of one block keeps the SM busy for this many cycles.
     arithmetic = work.step_flops / work.peak
     loaded = work.step_bytes * (1 + family.ragged_load_cost * work.ragged_loads)
@@ -180,7 +180,7 @@ def _on_the_sms(
 
 
 def _fixed_seconds(work: Work, family: FamilyConstants, chip: ChipConstants, rates: CardRates) -> Numbers:
-    """What comes before the first step and after the last, where nothing overlaps it."""
+    """Returns the time before the first step and after the last, where nothing overlaps it."""
     reduce_cycles = family.reduce_cycles + family.reduce_copy_cycles * work.reduced_copies
     cycles = (
         family.start_cycles
@@ -200,6 +200,6 @@ def _fixed_seconds(work: Work, family: FamilyConstants, chip: ChipConstants, rat
 
 
 def _wave(blocks: Numbers, shared: Numbers, alone: Numbers, overlap: float) -> Numbers:
-    """Cycles for `blocks` blocks that share an SM: the time of one alone, or of all their work in turn."""
+    """Returns the cycles of `blocks` blocks on one SM: those of one alone, or of all their work in turn."""
     others = (power(maximum(blocks, 1), overlap) - 1) * power(shared / alone, overlap)
     return where(blocks > 0, alone * power(1 + others, 1 / overlap), 0)

@@ -41,10 +41,12 @@ def machine_for(device: Device) -> Machine:
 
 
 def _library_constants() -> dict[str, dict[str, float]]:
-    """Those of the solvers, sorts and look-ups, which the first edition lacked."""
+    """Returns the constants of the solvers, sorts and look-ups, which the first edition's fits lack."""
     generic = load_architecture("generic")
     fit = load_fit(generic.fitted_on)
-    return {it.name: asdict(fit.constants_of(it)) for it in generic.families if it.error_class}
+    return {
+        family.name: asdict(fit.constants_of(family)) for family in generic.families if family.error_class
+    }
 
 
 def lender_of(device: Device) -> str:
@@ -72,7 +74,7 @@ def _calibrated(borrowed: Fit, device: Device, own: Calibration) -> Fit:
 
 
 def fingerprint(device: Device) -> str:
-    """Stands for all the numbers that a device's predictions rest on."""
+    """Hashes all the numbers that a device's predictions rest on."""
     unscored = {"errors", "fingerprint"}
     own = device.calibration and device.calibration.model_dump(exclude=unscored, exclude_defaults=True)
     numbers = [device.architecture, list(device.figures()), own, load_fit(lender_of(device)).revision]
@@ -85,7 +87,7 @@ def _fingerprint_of_card(name: str) -> str:
 
 
 def describe_basis(machine: Machine) -> str:
-    """A sentence or two on where the constants come from."""
+    """Says in a sentence or two where the constants come from."""
     device, fit = machine.device, machine.fit
     if (calibration := device.calibration) and calibration.is_of_timings:
         basis = f"Constants are those of {fit.device}, calibrated to measurements of {device.name}."

@@ -12,7 +12,7 @@ from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.ops import OPS
 
 PARTS = tuple(Factors.model_fields)
-# Of a product. A library changes kernels as a side gets short.
+# These are traits of a matmul. A library changes kernels as a side gets short.
 SIZE_LIMITS = {f"{side}<={most}": (side, most) for side in "mnk" for most in (1, 8, 64, 512, 4096)}
 # Device files hold these words, so each keeps its meaning for good.
 _OPS = [name for name, op in OPS.items() if not op.like]
@@ -22,9 +22,9 @@ _TRAITS = ("all", *_OPS, *PRECISION_BYTES, *OPS["gemm"].layouts, "unaligned", *S
 def traits_of(kernel: Kernel) -> set[str]:
     """A group of kernels is named by traits, as in "gemm fp16", and holds those that have them all."""
     traits = {"all", kernel.definition.like or kernel.op, kernel.dtype, kernel.layout}
-    if (product := kernel.matmul) and "k" in kernel.definition.sizes:
+    if (matmul := kernel.matmul) and "k" in kernel.definition.sizes:
         traits.add("gemm")
-        if product.alignment < 16:
+        if matmul.alignment < 16:
             traits.add("unaligned")
         traits |= {name for name, (side, most) in SIZE_LIMITS.items() if getattr(kernel, side) <= most}
     return traits
@@ -45,15 +45,15 @@ def calibrated(times: Times, kernel: Kernel, machine: Machine) -> Times:
     calibration = machine.device.calibration
     if calibration is None or kernel.dtype not in calibration.precisions:
         return times
-    traits, product = traits_of(kernel), np.ones(len(PARTS))
+    traits, combined = traits_of(kernel), np.ones(len(PARTS))
     for group, factors in calibration.factors.items():
         if traits.issuperset(group.split()):
-            product *= [getattr(factors, part) for part in PARTS]
-    return scaled(times, product, machine.chip.level_overlap)
+            combined *= [getattr(factors, part) for part in PARTS]
+    return scaled(times, combined, machine.chip.level_overlap)
 
 
 def scaled(times: Times, factors: Numbers, overlap: float) -> Times:
-    """Each part times its factor, in the order of `PARTS`."""
+    """Multiplies each part of the time by its factor, in the order of `PARTS`."""
     fixed, sm, l2, dram, power = (getattr(times, part) * by for part, by in zip(PARTS, factors, strict=True))
     sm = np.maximum(sm, times.arithmetic)
     total = total_seconds(fixed, sm, l2, dram, power, overlap)

@@ -24,7 +24,7 @@ _Question = ParamSpec("_Question")
 
 
 class CardRates(NamedTuple):
-    """What the formulas for time need of a card, with its microbenchmarks counted in."""
+    """The formulas for time need these rates of a card, with its microbenchmarks counted in."""
 
     sms: float
     sms_beside_large_clusters: float
@@ -47,7 +47,7 @@ def usable_sms(cluster: Numbers, rates: CardRates) -> Numbers:
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """`borrowing.machine_for` makes one from a device. Nothing here asks who that device is."""
+    """A machine is a device with its constants, made by `borrowing.machine_for`. It never asks for a name."""
 
     device: Device
     fit: Fit
@@ -89,11 +89,11 @@ class Machine:
         return Machine(own.model_copy(update=figures), replace(self.fit, measured=_NOMINAL_RATES))
 
     def traits(self, family: Numbers) -> KernelFamily:
-        """Of the family at that place in the architecture. For an array of places, each field is an array."""
+        """Returns the traits of the family at that index. For an array of indices, each field is an array."""
         return _at(family, self.architecture.families, self._trait_columns)
 
     def constants(self, family: Numbers) -> FamilyConstants:
-        """Likewise."""
+        """Returns the constants of the family at that index, or arrays of them for an array of indices."""
         if isinstance(family, np.ndarray):
             return _at(family, self._constants, self._constant_columns)
         return _constants_at(self, family)

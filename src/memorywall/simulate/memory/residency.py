@@ -19,13 +19,13 @@ LEVEL, OWNER, START, END, WEIGHT, BOTH_SIDES, DIRTY, STACK_WIDTH = range(8)
 # A touch is one operand of one call. Tensors with one name and role share a LABEL.
 ADDRESS, BYTES, LABEL, USE, TOUCH_WIDTH = range(5)
 # Shares of a touch: in L2 when the kernel first wanted it, and there already on the side that did.
-PRESENT, NEAR, STORES, FOUND_WIDTH = range(4)
+PRESENT, NEAR, STORES, HITS_WIDTH = range(4)
 # Points through a kernel at which reuse distances are taken.
 _POINTS = 4
 
 
 class CacheModel(NamedTuple):
-    """L2 for the fast route. A weight is the room that a byte takes, with its copies in the other partition.
+    """In this model of L2, a weight is the room that a byte takes, with its copy in the other partition.
 
     `carried_weight` replaces `one_side_weight` from kernel to kernel.
     """
@@ -60,13 +60,13 @@ class CacheModel(NamedTuple):
 
 
 def horizon(cache: CacheModel) -> float:
-    """The distance that only one line in ten thousand survives."""
+    """Returns the reuse distance that only one line in ten thousand survives."""
     return cache.capacity * math.exp(2.63 * cache.softness)
 
 
 class Ledger(NamedTuple):
     touches: np.ndarray
-    found: np.ndarray  # for each touch: those two shares, and whether the kernel STORES to it
+    hits: np.ndarray  # for each touch: those two shares, and whether the kernel STORES to it
     write_backs: np.ndarray  # an owner and its bytes in each row
     written: np.ndarray  # one number: the write-backs so far. Past the table's end they are only counted.
 
@@ -118,10 +118,10 @@ def _meet(stack: np.ndarray, new: int, old: int, touch: int, kept: float, ledger
     overlap, dirty = _overlap(stack, new, old), stack[old, DIRTY]
     share, still_dirty = overlap / ledger.touches[touch, BYTES], min(dirty, kept)
     is_own = not dirty and _is_same(ledger.touches, int(stack[old, OWNER]), int(stack[new, OWNER]))
-    ledger.found[touch, PRESENT] += share * kept
-    ledger.found[touch, NEAR] += share * kept * (1.0 if is_own else stack[old, BOTH_SIDES])
+    ledger.hits[touch, PRESENT] += share * kept
+    ledger.hits[touch, NEAR] += share * kept * (1.0 if is_own else stack[old, BOTH_SIDES])
     _write_back(ledger, stack[old, OWNER], overlap * (dirty - still_dirty))
-    if still_dirty and not ledger.found[touch, STORES]:
+    if still_dirty and not ledger.hits[touch, STORES]:
         stack[new, DIRTY] += share * still_dirty
         stack[new, OWNER] = stack[old, OWNER]
 
@@ -163,7 +163,7 @@ def _room(stack: np.ndarray, start: int, end: int) -> float:
 
 
 def _append(stack: np.ndarray, length: int, source: np.ndarray, row: int, start: float, end: float) -> int:
-    """A part of a range, unless it is empty."""
+    """Appends a part of a range to the stack, unless it is empty. Gives the new length."""
     if start >= end:
         return length
     if length < len(stack):

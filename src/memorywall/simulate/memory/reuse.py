@@ -20,7 +20,7 @@ _MERGING_SMS = 8
 
 
 class Use(NamedTuple):
-    """Multiples of the operand's size. Reading it once from a cold cache is Use(1, 1, 1, 1)."""
+    """Traffic is in multiples of the operand's size. Reading it once from a cold cache is Use(1, 1, 1, 1)."""
 
     loads: float = 0.0  # by the SMs, before any cache
     l2_reads: float = 0.0
@@ -37,9 +37,9 @@ READ_ONCE = Use(1, 1, 1, 1)
 WRITTEN_ONCE = Use(stores=1, is_input=False)
 
 
-def product_uses(product: Matmul, tiling: Tiling, machine: Machine, isolated: bool) -> tuple[Use, Use, Use]:
-    """The uses of A, B and C. With `isolated`, the cache is also emptied before a split's second kernel."""
-    walk, inputs = _Walk(product, tiling, machine), []
+def matmul_uses(matmul: Matmul, tiling: Tiling, machine: Machine, isolated: bool) -> tuple[Use, Use, Use]:
+    """Returns the uses of A, B and C. With `isolated`, the cache is emptied before split-K's reduction."""
+    walk, inputs = _Walk(matmul, tiling, machine), []
     for operand, (dram_reads, misses, both_sides) in enumerate(walk.through_l2()):
         loads, reads = walk.blocks[1 - operand], walk.l2_reads(operand)
         inputs.append(Use(max(loads, reads), reads, misses, dram_reads, both_sides=both_sides))
@@ -47,19 +47,19 @@ def product_uses(product: Matmul, tiling: Tiling, machine: Machine, isolated: bo
 
 
 class _Walk:
-    """A tiling laid over one product. Its pairs have an entry for A and one for B."""
+    """A walk lays a tiling over one matmul. Its pairs have an entry for A and one for B."""
 
-    def __init__(self, product: Matmul, tiling: Tiling, machine: Machine) -> None:
-        self.product, self.tiling, self.machine = product, tiling, machine
+    def __init__(self, matmul: Matmul, tiling: Tiling, machine: Machine) -> None:
+        self.matmul, self.tiling, self.machine = matmul, tiling, machine
         self.family = family = machine.traits(tiling.family)
         self.constants = machine.constants(tiling.family)
-        self.clusters = down, across = cluster_grid(product, tiling)
+        self.clusters = down, across = cluster_grid(matmul, tiling)
         self.per_slice = down * across
         self.blocks = down * tiling.cluster_m, across * tiling.cluster_n
         self.cluster = tiling.cluster_m * tiling.cluster_n
         self.sms = int(usable_sms(self.cluster, machine.rates))
         self.wave_size = max(self.sms * tiling.blocks_per_sm // self.cluster, 1)
-        self.slices = product.batch * tiling.split
+        self.slices = matmul.batch * tiling.split
 
         unbanded = family.needs_whole_band and across < family.band
         across_cluster = family.along == "cluster" and tiling.cluster_n > tiling.cluster_m
@@ -71,18 +71,18 @@ class _Walk:
         self.band = int(min(band, self.clusters[self.fast], _MOST_PER_AXIS))
 
         # Slices of an interleaved split read neighbouring pieces of a line, and L2 fetches it whole.
-        piece_bytes, sharing = tiling.tile_k * product.element_bytes, 1.0
+        piece_bytes, sharing = tiling.tile_k * matmul.element_bytes, 1.0
         if family.interleaved:
             sharing = min(max(self.constants.fetch_bytes / piece_bytes, 1.0), tiling.split)
-        self.slices_per_line = sharing if product.a_along_k else 1.0, sharing if product.b_along_k else 1.0
-        row_bytes = product.k * product.element_bytes / tiling.split
+        self.slices_per_line = sharing if matmul.a_along_k else 1.0, sharing if matmul.b_along_k else 1.0
+        row_bytes = matmul.k * matmul.element_bytes / tiling.split
         self.slice_bytes = (
-            product.m * row_bytes * self.slices_per_line[0],
-            product.n * product.b_scale * row_bytes * self.slices_per_line[1],
+            matmul.m * row_bytes * self.slices_per_line[0],
+            matmul.n * matmul.b_scale * row_bytes * self.slices_per_line[1],
         )
 
     def through_l2(self) -> list[list[float]]:
-        """Per operand: DRAM reads, L2 misses, and the share left on both sides."""
+        """Returns each operand's DRAM reads, L2 misses, and the share left in both partitions."""
         cache, fast, slow = self.machine.cache, self.fast, 1 - self.fast
         drift, early_drift = self.constants.drift, self.constants.early_drift
         if self.tiling.join == STREAM:
@@ -90,19 +90,19 @@ class _Walk:
         walk = WalkFigures(
             *(self.slice_bytes[fast] / self.clusters[fast], self.slice_bytes[slow] / self.clusters[slow]),
             *(self.slices_per_line[fast], self.slices_per_line[slow]),
-            self.product.result_bytes / self.product.batch / self.per_slice * cache.written_weight,
+            self.matmul.result_bytes / self.matmul.batch / self.per_slice * cache.written_weight,
             cache.side_run * self.constants.side_stretch / self.cluster,
             *(drift, early_drift, cache.capacity, cache.softness),
             *(cache.one_side_weight, cache.both_sides_weight),
         )
-        sides = [int(min(self.clusters[it], _MOST_PER_AXIS)) for it in (fast, slow)]
-        found = walk_waves(
+        sides = [int(min(self.clusters[operand], _MOST_PER_AXIS)) for operand in (fast, slow)]
+        traffic = walk_waves(
             sides[0], sides[1], self.band, min(self.slices, _MOST_PER_AXIS), self.wave_size, walk
         )
-        return found.tolist()[:: -1 if fast else 1]
+        return traffic.tolist()[:: -1 if fast else 1]
 
     def l2_reads(self, operand: int) -> float:
-        product, tiling, constants = self.product, self.tiling, self.constants
+        matmul, tiling, constants = self.matmul, self.tiling, self.constants
         count = self.per_slice * self.slices
         # Requests for one line from nearby SMs merge on their way to L2. Large clusters have nobody nearby.
         merged = constants.merged_apart if operand == self.fast else constants.merged_adjacent
@@ -116,29 +116,29 @@ class _Walk:
         readers = self.clusters[1 - operand]
         reads = (1 + (readers**3 - 1) * (1 - merged) ** 3) ** (1 / 3)
 
-        side, tile = ((product.m, tiling.tile_m), (product.n, tiling.tile_n))[operand]
+        side, tile = ((matmul.m, tiling.tile_m), (matmul.n, tiling.tile_n))[operand]
         padded = self.blocks[operand] * tile / side
-        padded *= math.ceil(product.k / tiling.tile_k) * tiling.tile_k / product.k
-        if (product.a_along_k, product.b_along_k)[operand]:
-            straddling = self._straddling(product.k, tiling.tile_k, constants.straddle)
+        padded *= math.ceil(matmul.k / tiling.tile_k) * tiling.tile_k / matmul.k
+        if (matmul.a_along_k, matmul.b_along_k)[operand]:
+            straddling = self._straddling(matmul.k, tiling.tile_k, constants.straddle)
         else:
             straddling = self._straddling(side, tile, constants.straddle_across)
         return reads * (1 + constants.padding_loaded * (padded - 1)) * straddling
 
     def result(self, isolated: bool) -> Use:
-        product, tiling, cache = self.product, self.tiling, self.machine.cache
-        partials = float(partial_bytes(product, tiling)) / product.result_bytes
-        result_room = product.result_bytes * cache.written_weight
+        matmul, tiling, cache = self.matmul, self.tiling, self.machine.cache
+        partials = float(partial_bytes(matmul, tiling)) / matmul.result_bytes
+        result_room = matmul.result_bytes * cache.written_weight
         if tiling.join == SERIAL:
             # The next slice comes back to a tile after a whole slice has gone by, unless both run at once.
             together = 2 * self.per_slice < self.wave_size
             distance = sum(self.slice_bytes) * cache.both_sides_weight + result_room
             lost = spilled = 0.0 if together else 1 - cache.survival(distance)
         else:
-            streamed = 0.5 * product.input_bytes * (self.per_slice * self.slices > self.wave_size)
+            streamed = 0.5 * matmul.input_bytes * (self.per_slice * self.slices > self.wave_size)
             spilled = 1 - cache.survival(partials * result_room + streamed * cache.one_side_weight)
             lost = 1.0 if isolated and tiling.join == REDUCE else spilled
-        straddling = self._straddling(product.n, tiling.tile_n, self.constants.store_straddle)
+        straddling = self._straddling(matmul.n, tiling.tile_n, self.constants.store_straddle)
         return Use(
             loads=partials,
             l2_reads=partials,
@@ -151,8 +151,8 @@ class _Walk:
         )
 
     def _straddling(self, row: int, piece: int, share: float) -> float:
-        """Bytes requested over bytes needed, when rows of `row` elements do not start where requests do."""
-        row_bytes, piece_bytes = (math.ceil(it * self.product.element_bytes) for it in (row, piece))
+        """Returns bytes requested over bytes needed, if rows of `row` elements straddle requests."""
+        row_bytes, piece_bytes = (math.ceil(length * self.matmul.element_bytes) for length in (row, piece))
         request = self.family.request_bytes
         misaligned = 1 - math.gcd(row_bytes, request) / request
         return 1 + share * misaligned * request / min(piece_bytes, max(row_bytes, request), 128)

@@ -18,7 +18,7 @@ from memorywall.simulate.memory.residency import (
     BYTES,
     DIRTY,
     END,
-    FOUND_WIDTH,
+    HITS_WIDTH,
     LEVEL,
     NEAR,
     OWNER,
@@ -67,7 +67,7 @@ _CALL_WIDTH = _WRITE_BACKS_AT + 2
 
 
 class Passage:
-    """Calls through one cache, which is empty at first. Each has its tensors, and a use for each of those.
+    """Runs calls through one cache, which starts empty. Each has its tensors, and a use for each of those.
 
     The calls from `warm_from` on are run once beforehand. With `isolated`, the cache is emptied before each.
     `code_bytes` are each call's instructions, which then come from DRAM too.
@@ -96,7 +96,7 @@ class Passage:
             _follow(
                 *(touches, table_of_uses, count, np.array(self._starts), packed(self._code_bytes), calls),
                 *(packed(cache), calls if warm_from is None else warm_from, isolated),
-                *(room, np.empty((2 * room, STACK_WIDTH)), np.empty((count, FOUND_WIDTH))),
+                *(room, np.empty((2 * room, STACK_WIDTH)), np.empty((count, HITS_WIDTH))),
                 *(self._write_backs, needed, self._by_touch, self._by_call),
             )
             if needed[0] <= room:
@@ -107,7 +107,7 @@ class Passage:
         self.flows = [Flow._make(row[_FLOW_AT:_WRITE_BACKS_AT]) for row in rows]
 
     def by_tensor(self, call: int) -> list[tuple[Tensor, Traffic]]:
-        """Its operands come first. Write-backs are charged to the tensors that were evicted."""
+        """Splits a call's traffic by tensor, operands first. Write-backs are charged to those evicted."""
         own = slice(self._starts[call], self._starts[call + 1])
         parts = list(zip(self._tensors[own], map(Traffic._make, self._by_touch[own].tolist()), strict=True))
         written: dict[Tensor, float] = defaultdict(float)
@@ -124,7 +124,7 @@ class Passage:
 def _tables(
     tensors: Sequence[Sequence[Tensor]], uses: Sequence[Sequence[Use]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The touches, and the uses that they point to. Calls of one kernel share their list of uses."""
+    """Packs the touches, and the uses that they point to. Calls of one kernel share their list of uses."""
     touches, listed = list[float](), list[float]()
     labels: dict[tuple[str, str], int] = {}
     places: dict[int, int] = {}
@@ -133,8 +133,9 @@ def _tables(
             places[id(its_uses)] = len(listed) // _USE_WIDTH
             for use in its_uses:
                 listed += use
-        for place, it in enumerate(of_call, places[id(its_uses)]):
-            touches += it.address, it.bytes, labels.setdefault((it.name, it.role), len(labels)), place
+        for place, tensor in enumerate(of_call, places[id(its_uses)]):
+            label = labels.setdefault((tensor.name, tensor.role), len(labels))
+            touches += tensor.address, tensor.bytes, label, place
     return packed(touches), packed(listed)
 
 
@@ -151,7 +152,7 @@ def _follow(
     isolated: int,
     room: int,
     room_for_stacks: Floats,
-    room_for_found: Floats,
+    room_for_hits: Floats,
     write_backs: Floats,
     needed: Ints,
     by_touch: Floats,
@@ -159,8 +160,8 @@ def _follow(
 ) -> None:
     """If `room` is too little for the stack or the write-backs, `needed` ends up larger than it."""
     cache, stacks = read(CacheModel, figures, 0, 1), table_of(room_for_stacks, 2 * room, STACK_WIDTH)
-    touched, found = table_of(touches, count, TOUCH_WIDTH), table_of(room_for_found, count, FOUND_WIDTH)
-    ledger = Ledger(touched, found, table_of(write_backs, room, 2), table_of(needed, 1, 1)[0])
+    touched, hits = table_of(touches, count, TOUCH_WIDTH), table_of(room_for_hits, count, HITS_WIDTH)
+    ledger = Ledger(touched, hits, table_of(write_backs, room, 2), table_of(needed, 1, 1)[0])
     old, new, length = stacks[:room], stacks[room:], 0
     for turn in range(warm_from - calls, calls):
         call = turn + calls if turn < 0 else turn
@@ -200,7 +201,7 @@ def _start(
     stack[row, LEVEL], stack[row, OWNER], stack[row, WEIGHT] = level, touch, weight
     stack[row, START], stack[row, END] = start, start + ledger.touches[touch, BYTES]
     stack[row, BOTH_SIDES], stack[row, DIRTY] = use.both_sides, use.stores > 0
-    ledger.found[touch, PRESENT], ledger.found[touch, NEAR], ledger.found[touch, STORES] = 0, 0, use.stores
+    ledger.hits[touch, PRESENT], ledger.hits[touch, NEAR], ledger.hits[touch, STORES] = 0, 0, use.stores
 
 
 def _add_up(
@@ -218,7 +219,7 @@ def _add_up(
     inputs = cold = written = 0.0
     for touch in range(first, first + own):
         use, size = _use(uses, ledger.touches, touch), ledger.touches[touch, BYTES]
-        present, near = min(ledger.found[touch, PRESENT], 1.0), min(ledger.found[touch, NEAR], 1.0)
+        present, near = min(ledger.hits[touch, PRESENT], 1.0), min(ledger.hits[touch, NEAR], 1.0)
         inputs, cold = inputs + use.is_input * size, cold + use.is_input * size * (1 - present)
         write(_traffic(use, size, present, near, cache), by_touch, touch * _TRAFFIC_WIDTH, 1)
         for column in range(_TRAFFIC_WIDTH):
@@ -268,6 +269,6 @@ def with_miss_ratios(counters: pd.DataFrame) -> pd.DataFrame:
 
 
 def tiled_miss_ratio(tokens: ArrayLike, tile: int) -> np.ndarray:
-    """Of the loads of a layer in square tiles, if each weight misses once and activations always hit."""
+    """Returns the miss ratio of a layer in square tiles, if each weight misses once and activations hit."""
     rows = np.asarray(tokens) / tile
     return 1 / (np.ceil(rows) + rows)

@@ -1,4 +1,4 @@
-"""The fast route: which loads of a tiled product reach DRAM, simulated a wave of tiles at a time.
+"""The fast route: which loads of a tiled matmul reach DRAM, simulated a wave of tiles at a time.
 
 The blocks of a wave go through k together, so a panel (the rows of A or columns of B that one cluster
 needs) is fetched once for all of them. It is still in L2 for a later wave if the distinct bytes touched
@@ -20,7 +20,7 @@ _LAG_SPREAD = 1.2
 
 
 def survival(distance: float, capacity: float, softness: float) -> float:
-    """The chance that a line outlives `distance` other bytes. Sets fill unevenly, so the edge is soft."""
+    """Returns the chance that a line outlives `distance` bytes. Sets fill unevenly, so the edge is soft."""
     if distance <= 0:
         return 1.0
     return 0.5 * math.erfc(math.log(distance / capacity) / softness)
@@ -90,7 +90,7 @@ def _walk(
     extra_weight = walk.both_sides_weight - one_side_weight
     for wave in range(waves):
         size = min(wave_size, total - wave * wave_size)
-        found = 0
+        member_count = 0
         for place in range(size):
             piece, tile = _divided(wave * wave_size + place, per_slice)
             which_band, within = _divided(tile, band * slow)
@@ -101,12 +101,12 @@ def _walk(
                 panel = second if operand else first
                 if seen_wave[panel] != wave:
                     seen_wave[panel], first_place[panel], sharers[panel] = wave, place, 0
-                    members[found] = panel
-                    found += 1
+                    members[member_count] = panel
+                    member_count += 1
                 last_place[panel] = place
                 sharers[panel] += 1
         fresh = size * walk.stored_bytes
-        for i in range(found):
+        for i in range(member_count):
             panel = members[i]
             # Neighbours mostly run on the same side. Blocks far apart fall on either at random.
             both[i] = min(
@@ -115,12 +115,12 @@ def _walk(
             fresh += _panel_bytes(walk, panel >= offset) * (one_side_weight + extra_weight * both[i])
         touched[wave] = untouched_since[wave] = fresh
         # A panel that comes round again takes its bytes out of the wave that touched it before.
-        for i in range(found):
+        for i in range(member_count):
             panel = members[i]
             if last_wave[panel] >= 0:
                 weight = one_side_weight + extra_weight * on_both[panel]
                 untouched_since[last_wave[panel]] -= 0.5 * _panel_bytes(walk, panel >= offset) * weight
-        for i in range(found):
+        for i in range(member_count):
             panel = members[i]
             operand, before = int(panel >= offset), last_wave[panel]
             kept = 0.0
@@ -146,7 +146,7 @@ def _walk(
                 far_copies = 0.5 * ((1 - kept + again) * both[i] + kept * new_sides)
             out[operand, 0] += reads
             out[operand, 1] += reads + far_copies
-        for i in range(found):
+        for i in range(member_count):
             panel = members[i]
             held = both[i]
             if last_wave[panel] >= 0:
@@ -167,7 +167,7 @@ def _walk(
 
 
 def _divided(whole: int, part: int) -> tuple[int, int]:
-    """As `divmod`, which may raise."""
+    """Does what `divmod` does, but never raises."""
     quotient = int(full_parts(whole, part))
     return quotient, whole - quotient * part
 

@@ -15,7 +15,7 @@ _DRAM_SHARE = 0.8
 
 @dataclass(frozen=True)
 class CpuBlas:
-    """The constants of one routine of one library, in seconds, bytes and FLOPs."""
+    """These constants describe one routine of one CPU library, in seconds, bytes and FLOPs."""
 
     call_seconds: float
     core_flops: float
@@ -58,7 +58,7 @@ class CpuBlas:
 
 
 class RouteCost(NamedTuple):
-    """Seconds paid once, and for each call."""
+    """A route to the GPU costs some seconds once, and some for each call."""
 
     fixed: np.ndarray
     per_call: np.ndarray

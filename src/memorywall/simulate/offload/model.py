@@ -48,7 +48,7 @@ RULES: tuple[Rule, ...] = ("strict", "forgiving", "lookahead")
 def offload_threshold(
     sizes: Iterable[int], cpu_rates: Iterable[float], gpu_rates: Iterable[float], rule: Rule = "strict"
 ) -> int | None:
-    """The smallest size from which the GPU wins at every larger size, or None. A tie goes to the CPU.
+    """Returns the least size from which the GPU always wins, or None. A tie goes to the CPU.
 
     The forgiving rule overlooks a loss where the GPU's rate at the previous size beats the CPU's at this one.
     The lookahead rule also overlooks it where the GPU's rate at the next size does.
@@ -83,7 +83,7 @@ _SIZES_PER_OCTAVE = 8
 
 
 class Products(NamedTuple):
-    """Products as columns of numbers."""
+    """These columns of numbers describe many BLAS calls at once."""
 
     dimensions: np.ndarray
     flops: np.ndarray
@@ -92,7 +92,9 @@ class Products(NamedTuple):
 
     @classmethod
     def of(cls, products: Sequence[Product]) -> "Products":
-        rows = np.array([(*it[2:], it.flops, *it.operand_bytes, it.elements[2]) for it in products], float)
+        rows = np.array(
+            [(*call[2:], call.flops, *call.operand_bytes, call.elements[2]) for call in products], float
+        )
         return cls(rows[:, :3], rows[:, 3], rows[:, 4:7], rows[:, 7])
 
 
@@ -104,7 +106,7 @@ class CpuSide:
     cpu: Cpu | None = None
 
     def seconds(self, products: Sequence[Product], library: str | None = None) -> np.ndarray:
-        """Per call, for products of one routine. Without a library, the faster one for each."""
+        """Times each call of one BLAS routine. Without a library, it takes the faster one for each."""
         routine = products[0].routine
         able = [name for name, routines in self.routines.items() if routine in routines]
         if not able:
@@ -129,7 +131,7 @@ class GpuSide:
     residuals: dict[str, Residuals]
 
     def cost(self, products: Sequence[Product], route: Route) -> RouteCost:
-        """For products of one routine."""
+        """Returns the route's costs for BLAS calls of one routine."""
         work = Products.of(products)
         call = self.runtime.call_seconds(kernel_seconds(products, self.gpu), work.dimensions[:, 2] > 0)
         call *= self.residuals.get(products[0].routine, Residuals()).factors(work.dimensions)
@@ -216,8 +218,8 @@ def measured_model() -> OffloadModel:
     stored, system = json.loads(FIT_FILE.read_text(encoding="utf-8")), load_system(MEASURED_SYSTEM)
     routines = {
         library: {
-            name: (CpuBlas(**it["constants"]), Residuals(np.array(it["residuals"])))
-            for name, it in of.items()
+            name: (CpuBlas(**stored["constants"]), Residuals(np.array(stored["residuals"])))
+            for name, stored in of.items()
         }
         for library, of in stored["cpu"].items()
     }
@@ -227,13 +229,13 @@ def measured_model() -> OffloadModel:
 
 
 def as_stored(model: OffloadModel) -> dict[str, Any]:
-    """What `measured_model` reads."""
+    """Returns the model in the form that `measured_model` reads."""
 
     def rows(residuals: Residuals) -> list[list[float]]:
         return [[*map(int, row[:3]), round(row[3], 3)] for row in residuals.rows.tolist()]
 
     cpu = {
-        library: {name: {"constants": asdict(it[0]), "residuals": rows(it[1])} for name, it in of.items()}
+        library: {name: {"constants": asdict(fit[0]), "residuals": rows(fit[1])} for name, fit in of.items()}
         for library, of in model.cpu.routines.items()
     }
     calls = {name: rows(residuals) for name, residuals in model.gpu.residuals.items()}

@@ -36,7 +36,7 @@ SIGNATURES = {
 
 
 def arguments_of(operator: Operator) -> dict[str, Any]:
-    """A fused attention operator's arguments by name. Any other operator has none."""
+    """Returns a fused attention operator's arguments by name. Any other operator has none."""
     return dict(zip(SIGNATURES.get(operator.name, ()), operator.arguments, strict=False))
 
 
@@ -45,7 +45,7 @@ def _is_flash(operator: Operator) -> bool:
 
 
 def _padded(out: Launches, view: View) -> View:
-    """A copy whose rows are whole vectors."""
+    """Returns a copy whose rows are whole vectors."""
     copy = out.temporary((*view.shape[:-1], view.shape[-1] + -view.shape[-1] % _ALIGNMENT), view.dtype)
     fill(out, copy)
     elementwise(out, [view], copy._replace(shape=view.shape))
@@ -53,7 +53,7 @@ def _padded(out: Launches, view: View) -> View:
 
 
 def _inputs(out: Launches, given: dict[str, Any]) -> tuple[View, View, View, View | None]:
-    """The queries, keys, values and mask, as the kernel reads them."""
+    """Returns the queries, keys, values and mask, as the kernel reads them."""
     q, k, v, mask = given["q"], given["k"], given["v"], given.get("mask")
     if _is_flash(out.operator) and q.shape[3] % _ALIGNMENT:
         q, k, v = (_padded(out, it) for it in (q, k, v))
@@ -69,7 +69,7 @@ def _keys_read(operator: Operator, queries: int, keys: int, is_causal: bool) -> 
 
 
 def _scores(queries: int, keys: int, is_causal: bool) -> int:
-    """How many scores of one head are computed. A causal mask spares the tiles above the diagonal."""
+    """Counts the scores that one head computes. A causal mask spares the tiles above the diagonal."""
     side = min(queries, keys)
     return queries * keys - is_causal * side * max(side - _TILE, 0) // 2
 
@@ -119,10 +119,12 @@ def attention_backward(out: Launches, gradient: View, *_: Any) -> None:
         gradient = laid_out(out, gradient, _BY_TOKEN)
     # With GQA, each query head first gets its own gradients of the keys and values.
     by_head = [
-        out.temporary((batch, heads, *it.shape[2:]), it.dtype) for it in (k, v) if it.shape[1] != heads
+        out.temporary((batch, heads, *view.shape[2:]), view.dtype)
+        for view in (k, v)
+        if view.shape[1] != heads
     ]
     # These take memory while the kernel runs, but its family's constants already include their traffic.
-    held = [it._replace(shape=(1,), strides=(1,)) for it in (result, *by_head) if it.storage < 0]
+    held = [view._replace(shape=(1,), strides=(1,)) for view in (result, *by_head) if view.storage < 0]
     sums = out.temporary(q.shape, "float32")
     out.sweep("stream", 1, q.elements, [gradient, result], [sums])
     sizes = keys, head_size, _scores(queries, keys, is_causal) // keys

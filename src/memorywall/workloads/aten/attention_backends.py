@@ -13,7 +13,7 @@ _DROPOUT_IN_SIXTEENTHS_SINCE = (2, 12)  # cuDNN would round any other probabilit
 
 
 class Platform(NamedTuple):
-    """What PyTorch's libraries ask about a device. Compute capability 8.6 is 86, and AMD's gfx942 is 94."""
+    """PyTorch's libraries ask this of a device. Compute capability 8.6 is 86, and AMD's gfx942 is 94."""
 
     runtime: str  # cuda, rocm or cpu
     capability: int
@@ -37,12 +37,12 @@ class AttentionInputs(NamedTuple):
 
     @property
     def head_sizes(self) -> tuple[int, int]:
-        """The head size of the queries and keys, and that of the values."""
+        """Returns the head size of the queries and keys, and that of the values."""
         return self.q.shape[-1], self.v.shape[-1]
 
 
 def backend_for(inputs: AttentionInputs, platform: Platform) -> str | None:
-    """The first enabled backend that takes these inputs, if any does."""
+    """Returns the first enabled backend that takes these inputs, if any does."""
     options = inputs.options
     order = options.backends
     if options.is_lower_right:  # `CausalBias` tries these two itself, before it makes a mask
@@ -66,10 +66,10 @@ def no_kernel(inputs: AttentionInputs, where: str) -> NoKernelError:
 
 
 def _can_fuse(inputs: AttentionInputs) -> bool:
-    """Whether the inputs meet what every fused kernel asks."""
+    """Tells whether the inputs meet what every fused kernel asks."""
     q, k, v = inputs[:3]
     return (
-        all(len(it.shape) == 4 and it.elements and it.dtype == q.dtype for it in (q, k, v))
+        all(len(view.shape) == 4 and view.elements and view.dtype == q.dtype for view in (q, k, v))
         and all(it.strides[-1:] == (1,) for it in (q, k, v, inputs.mask) if it)
         and q.shape[0] == k.shape[0] == v.shape[0]
         and q.shape[3] == k.shape[3]
@@ -78,7 +78,7 @@ def _can_fuse(inputs: AttentionInputs) -> bool:
 
 
 def _flash_takes(inputs: AttentionInputs, platform: Platform) -> bool:
-    """It pads heads to a multiple of 8."""
+    """FlashAttention pads the head size to a multiple of 8."""
     (q, k, v), (head_size, value_size) = inputs[:3], inputs.head_sizes
     if head_size != value_size or k.shape[1] != v.shape[1]:
         return False

@@ -18,7 +18,7 @@ from memorywall.workloads.aten.recording import (
 
 
 class _Saved(NamedTuple):
-    """What the math backend keeps for its backward pass. The weights are the softmax of the scores."""
+    """The math backend saves these for its backward pass. The weights are the softmax of the scores."""
 
     q: View
     k: View
@@ -48,11 +48,11 @@ def with_attention_for(recording: Recording, platform: Platform) -> Recording:
             else:
                 out.operators.append(_renamed(operator, backend, operator))
             forwards[link.storage] = operator, backend, saved
-        elif (found := arguments_of(operator).get("log_sumexp")) and found.storage in forwards:
-            forward, backend, saved = forwards[found.storage]
+        elif (log_sumexp := arguments_of(operator).get("log_sumexp")) and log_sumexp.storage in forwards:
+            forward, backend, saved = forwards[log_sumexp.storage]
             if saved:
                 _math_backward(out, saved)
-                out.release(saved, found)
+                out.release(saved, log_sumexp)
             else:
                 out.operators.append(_renamed(operator, backend, forward))
         else:
@@ -66,7 +66,7 @@ def _inputs_of(operator: Operator) -> AttentionInputs:
 
 
 def _renamed(operator: Operator, backend: str, forward: Operator) -> Operator:
-    """The same call to another fused backend. All of them save the same tensors."""
+    """Returns the same call to another fused backend. All of them save the same tensors."""
     assert forward.attention
     name = f"_scaled_dot_product_{backend}_attention{'_backward' * (operator is not forward)}"
     given = {"needs_gradient": forward.attention.needs_gradient, "debug": False} | arguments_of(operator)
@@ -170,7 +170,7 @@ class _Rewriter:
 
 
 def _batched(view: View) -> View:
-    """With its sequences and heads as one axis."""
+    """Returns the view with its batch and head axes merged into one."""
     batch, heads, *matrix = view.shape
     return view._replace(shape=(batch * heads, *matrix), strides=(math.prod(matrix), *view.strides[2:]))
 
@@ -188,7 +188,7 @@ def _contiguous(out: _Rewriter, view: View) -> View:
 
 
 def _repeated(out: _Rewriter, view: View, like: View) -> View:
-    """The keys or values, with a copy for each query head of their group."""
+    """Returns the keys or values, with a copy for each query head of their group."""
     if (group := math.prod(like.shape[:2]) // math.prod(view.shape[:2])) == 1:
         return view
     copies = view._replace(
@@ -199,7 +199,7 @@ def _repeated(out: _Rewriter, view: View, like: View) -> View:
 
 
 def _math_forward(out: _Rewriter, inputs: AttentionInputs, result: View) -> _Saved:
-    """The operators of `_scaled_dot_product_attention_math`, which computes 16-bit inputs in fp32."""
+    """Adds the operators of `_scaled_dot_product_attention_math`, which computes in fp32 at least."""
     dtype, mask, scale = inputs.q.dtype, inputs.mask, inputs.q.shape[3] ** -0.25
     wide = "float32" if inputs.q.item_bytes == 2 else dtype
     wide_q, wide_k, wide_v = (out.cast(it, wide) for it in inputs[:3])
@@ -251,7 +251,7 @@ def _math_backward(out: _Rewriter, saved: _Saved) -> None:
 
 
 def _finish_gradient(out: _Rewriter, wide: View, result: View) -> None:
-    """Sums it over each group of query heads, and casts it back."""
+    """Sums a gradient over each group of query heads, and casts it back."""
     if wide.elements > result.elements > 0:
         group = wide.elements // result.elements
         shape = (*result.shape[:2], group, *result.shape[2:])

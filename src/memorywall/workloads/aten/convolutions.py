@@ -1,4 +1,4 @@
-"""Convolutions, which cuDNN runs as matrix products on arrays with the channels innermost."""
+"""Convolutions, which cuDNN runs as matmuls on arrays with the channels innermost."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class _Convolution(NamedTuple):
 
     @property
     def is_inside(self) -> bool:
-        """Whether the channels are innermost already."""
+        """Tells whether the tensors are channels-last already."""
         return self.large.is_channels_last or self.weights.is_channels_last
 
     @property
@@ -46,21 +46,21 @@ class _Convolution(NamedTuple):
 
     @property
     def depthwise_maker(self) -> str:
-        """cuDNN, for channels last and for most filters in fp16. For the rest, PyTorch has its own."""
+        """cuDNN takes channels-last and most fp16 filters. For the rest, PyTorch has its own kernel."""
         is_usual = max(self.strides) == 1 and (self.taps in (9, 25) or len(self.large.shape) == 3)
         if self.large.dtype == "float16" and is_usual and self.groups >= 32 and not self.is_inside:
             return "depthwise_half"
         return "depthwise_inside" if self.is_inside else "depthwise"
 
     @property
-    def is_plain_product(self) -> bool:
+    def is_plain_matmul(self) -> bool:
         """A filter of one tap is a matrix. cuBLAS takes it, unless a plane's rows are out of line."""
         plane = self.windows // self.small.shape[0]
         is_aligned = self.is_inside or plane * self.small.item_bytes % 4 == 0
         return self.taps == self.groups == 1 and self.large.shape[2:] == self.small.shape[2:] and is_aligned
 
     def channels(self, view: View) -> int:
-        """Of a group, padded to whole vectors."""
+        """Returns the channels of one group, padded to whole vectors."""
         vector = _VECTOR_BYTES // view.item_bytes
         return math.ceil(view.shape[1] / self.groups / vector) * vector
 
@@ -118,10 +118,12 @@ def _by_groups(
     """cuDNN launches a kernel for each group of a long filter."""
     for group in range(conv.groups):
         *parts, part = (
-            it._replace(
-                shape=(it.elements // conv.groups,), strides=(1,), offset=group * (it.elements // conv.groups)
+            view._replace(
+                shape=(view.elements // conv.groups,),
+                strides=(1,),
+                offset=group * (view.elements // conv.groups),
             )
-            for it in (*reads, result)
+            for view in (*reads, result)
         )
         out.tiles(family, sizes, 1, parts, [part])
 
@@ -130,7 +132,7 @@ def _has_long_groups(conv: _Convolution) -> bool:
     return 1 < conv.groups <= _MOST_LONE_GROUPS and conv.taps > _MOST_GROUPED_TAPS
 
 
-def _product(out: Launches, conv: _Convolution, source: View, result: View, is_forward: bool) -> None:
+def _matmul(out: Launches, conv: _Convolution, source: View, result: View, is_forward: bool) -> None:
     dtype = PRECISIONS[source.dtype].replace("fp32", "tf32")
     images, inner, outer = source.shape[0], source.shape[1], result.shape[1]
     if conv.is_inside:
@@ -146,8 +148,8 @@ def _to_small(out: Launches, conv: _Convolution) -> None:
     sizes = conv.windows, small.shape[1] // conv.groups, conv.channels(large) * conv.taps
     if conv.is_depthwise:
         out.sweep(conv.depthwise_maker, 1, small.elements, [large, weights], [small], depth=conv.taps)
-    elif conv.is_plain_product:
-        _product(out, conv, large, small, is_forward=True)
+    elif conv.is_plain_matmul:
+        _matmul(out, conv, large, small, is_forward=True)
     elif _has_long_groups(conv):
         is_odd = large.item_bytes == 2 and weights.shape[1] % 32
         _by_groups(out, conv, "long_group_plain" if is_odd else "long_group", sizes, [large, weights], small)
@@ -165,8 +167,8 @@ def _to_large(out: Launches, conv: _Convolution) -> None:
         out.sweep(
             f"{conv.depthwise_maker}_backward", 1, large.elements, [small, weights], [large], depth=conv.taps
         )
-    elif conv.is_plain_product:
-        _product(out, conv, small, large, is_forward=False)
+    elif conv.is_plain_matmul:
+        _matmul(out, conv, small, large, is_forward=False)
     elif _has_long_groups(conv):
         _by_groups(out, conv, "long_group_backward", sizes, [small, weights], large)
     else:
@@ -182,7 +184,7 @@ def _to_weights(out: Launches, conv: _Convolution) -> None:
         out.sweep(
             f"{conv.depthwise_maker}_weights", 1, small.elements, [small, large], [weights], depth=conv.taps
         )
-    elif conv.is_plain_product and conv.windows // small.shape[0] % 8 == 0:
+    elif conv.is_plain_matmul and conv.windows // small.shape[0] % 8 == 0:
         out.tiles("convolution_weights", sizes, 1, [small, large], [weights])
     else:
         _tiled(out, conv, "convolution_weights", sizes, [small, large], weights)

@@ -20,7 +20,7 @@ class Traits(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """Storages, by their places. Those that are changed are also read."""
+    """An operator touches these storages, given by index. Those that it changes are also read."""
 
     reads: tuple[int, ...]
     creates: tuple[int, ...]
@@ -34,7 +34,7 @@ TraitsOf = Callable[[Operator], Traits]
 
 
 def traits_by_name(operator: Operator) -> Traits:
-    """For a saved program, which is read without PyTorch and its schemas."""
+    """Looks traits up by name, since a saved program is read without PyTorch and its schemas."""
     name, places = operator.base_name, range(len(operator.arguments))
     if name.startswith(_CHANGE_EVERY_LIST):
         changed = tuple(places)
@@ -46,7 +46,7 @@ def traits_by_name(operator: Operator) -> Traits:
 
 
 def statistics_of(operator: Operator) -> tuple[int, ...]:
-    """The places of the arguments in which a batch norm keeps its averages, if this call updates them."""
+    """Finds the arguments that hold a batch norm's running statistics, if this call updates them."""
     places = RUNNING_STATISTICS.get(operator.base_name, ())
     return places if places and operator.arguments[_IS_TRAINING : _IS_TRAINING + 1] == (True,) else ()
 
@@ -56,7 +56,9 @@ def effects_of(operator: Operator, traits: Traits) -> Effects:
         return dict.fromkeys(view.storage for view in views_in(value))
 
     def at(places: tuple[int, ...]) -> dict[int, None]:
-        return storages(tuple(it for place, it in enumerate(operator.arguments) if place in places))
+        return storages(
+            tuple(argument for place, argument in enumerate(operator.arguments) if place in places)
+        )
 
     reads, results = storages(operator.arguments), storages(operator.results)
     statistics = at(statistics_of(operator))

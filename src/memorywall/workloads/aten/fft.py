@@ -15,7 +15,7 @@ _REAL = {complex_: real for real, complex_ in _COMPLEX.items()}
 
 
 def _prime_factors(length: int) -> list[int]:
-    """The last may be a product of primes that are all past the largest radix."""
+    """Factorises a length. The last factor may be a product of primes that are all past the largest radix."""
     factors = []
     for prime in range(2, _LARGEST_RADIX + 1):
         while length % prime == 0:
@@ -25,7 +25,7 @@ def _prime_factors(length: int) -> list[int]:
 
 
 def _passes(length: int, item_bytes: int, is_strided: bool) -> float:
-    """How often the array is read and written. A kernel that is bound by arithmetic counts as several."""
+    """Counts the passes over the array. A kernel that is compute-bound counts as several."""
     factors = _prime_factors(length)
     largest, is_power_of_two = max(factors, default=2), length.bit_count() == 1
     if largest > _LARGEST_RADIX:

@@ -73,7 +73,7 @@ class Launches:
     def result(
         self, shape: Sequence[int], dtype: str, order: Sequence[int] | None = None, place: int = 0
     ) -> View:
-        """As it was recorded, or else as the rule works it out."""
+        """Returns the result as it was recorded, or else as the rule works it out."""
         if recorded := next(iter((self.operator.results or ())[place:]), None):
             return recorded
         if place not in self.inferred:
@@ -119,7 +119,7 @@ class Launches:
         complex_flops: int = 4,
         tf32: bool = False,
     ) -> None:
-        """It computes in the precision of its first array. A complex FLOP is `complex_flops` real ones."""
+        """Launches a routine in its first array's precision. A complex FLOP is `complex_flops` real ones."""
         first = (*reads, *writes)[0]
         if not first.elements:
             return
@@ -144,12 +144,12 @@ class Launches:
         batch: int,
         reads: Sequence[View | None],
         writes: Sequence[View],
-        products: int = 1,
+        matmuls: int = 1,
         dtype: str = "",
     ) -> None:
-        """`batch` products of m × n × k, or in each step as many as `products`."""
+        """Launches `batch` tiled matmuls of m × n × k, each of whose steps does `matmuls` tile matmuls."""
         views, arrays = _arrays(reads, writes)
-        if operations := 2 * products * batch * math.prod(sizes):
+        if operations := 2 * matmuls * batch * math.prod(sizes):
             dtype = dtype or PRECISIONS[views[0].dtype]
             self.launch(
                 _library(
@@ -168,9 +168,11 @@ def _arrays(
     across: Sequence[View] = (),
     table: View | None = None,
 ) -> tuple[tuple[View, ...], tuple[Operand, ...]]:
-    """Each array once, with those written last."""
+    """Returns each array once, with those written last."""
     read, written = dict.fromkeys(filter(None, reads)), dict.fromkeys(writes)
-    views = tuple(it for it in (*(it for it in read if it not in written), *written) if it.elements)
+    views = tuple(
+        view for view in (*(view for view in read if view not in written), *written) if view.elements
+    )
     return views, tuple(
         Operand(
             f"array {place}",

@@ -15,7 +15,7 @@ _LARGEST_BATCHED = 32  # of the matrices that cuSOLVER decomposes side by side, 
 _BATCHED_EIGH_ELEMENTS = 70_000  # of workspace, for each matrix
 _TALL = 16_384
 _LOOP_STEPS = 8  # a routine's own start, which a loop over a batch pays for each matrix
-_EXPONENTIAL_PRODUCTS = 10  # five for the Taylor series, and the squarings of a typical norm
+_EXPONENTIAL_MATMULS = 10  # five for the Taylor series, and the squarings of a typical norm
 
 # The routines that an operator runs, from its arguments.
 Routines = Callable[..., Iterator[LibraryRoutine]]
@@ -56,7 +56,7 @@ def _lu(a: View, *_: Any) -> Iterator[LibraryRoutine]:
 
 
 def _right_hand_sides(a: View, b: View) -> tuple[int, int]:
-    """The size of the batch that both are broadcast to, and the columns of `b`, which may hold vectors."""
+    """Returns the broadcast batch size, and the number of columns of `b`, which may hold vectors."""
     if len(b.shape) == 1 or (b.shape == a.shape[:-1] and len(b.shape) < len(a.shape)):
         return _sizes(a)[0], 1
     return math.prod(broadcast([a.shape[:-2], b.shape[:-2]])), b.shape[-2] * b.shape[-1] // a.shape[-2]
@@ -120,7 +120,7 @@ def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[LibraryRo
 def _svd(
     a: View, is_full: bool = False, has_vectors: bool = True, driver: str | None = None, *_: Any
 ) -> Iterator[LibraryRoutine]:
-    """By Jacobi's method, after a QR if the matrix is not square. Double precision needs more sweeps."""
+    """The SVD uses Jacobi's method, after a QR if the matrix is not square. fp64 needs more sweeps."""
     if driver not in (None, "gesvdj"):
         raise ValueError(f"the driver {driver} was never measured")
     batch, m, n = _sizes(a)
@@ -175,7 +175,7 @@ def pseudo_inverse(out: Launches, a: View, *others: Any) -> None:
 def matrix_exponential(out: Launches, a: View) -> None:
     result, powers = out.result_like(a), out.temporary((12, *_sizes(a)), a.dtype)
     power = powers._replace(shape=powers.shape[1:], strides=powers.strides[1:])
-    for _turn in range(_EXPONENTIAL_PRODUCTS):
+    for _turn in range(_EXPONENTIAL_MATMULS):
         multiply(out, power, power, result)
         for _turn in range(5):
             elementwise(out, [], result)

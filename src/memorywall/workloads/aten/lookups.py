@@ -41,7 +41,7 @@ class IndexedAxis(NamedTuple):
 
 
 def indexed_axes(operator: Operator) -> list[IndexedAxis]:
-    """The axes of the table that the operator's integer indices select along, if it has any."""
+    """Returns the axes of the table that the operator's integer indices select along, if it has any."""
     name, (table, *others) = operator.base_name.strip("_"), operator.arguments or (None,)
 
     def axis(place: int, index: View) -> IndexedAxis:
@@ -50,7 +50,7 @@ def indexed_axes(operator: Operator) -> list[IndexedAxis]:
     if not isinstance(table, View) or not table.shape or not table.elements:
         return []
     if name in ("index", "unsafe_index", *_INDEX_PUTS):
-        given = [(place, it) for place, it in enumerate(others[0] or ()) if isinstance(it, View)]
+        given = [(place, index) for place, index in enumerate(others[0] or ()) if isinstance(index, View)]
         return [] if any(it.item_bytes == 1 for _, it in given) else [axis(*it) for it in given]
     if name in _ALONG_AN_AXIS:
         return [axis(others[0], others[1])]
@@ -62,7 +62,7 @@ def indexed_axes(operator: Operator) -> list[IndexedAxis]:
 
 
 def _distinct(draws: float, among: float) -> float:
-    """The expected number of different values in so many uniform draws."""
+    """Returns the expected number of different values in so many uniform draws."""
     return min(-among * math.expm1(-draws / among) + 0.5, draws, among)
 
 
@@ -75,12 +75,12 @@ class _TableAccess(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """For `Launches.sweep`."""
+        """Returns the keyword arguments for `Launches.sweep`."""
         return {"table": self.touched, "scattered": self.scattered}
 
     @property
     def order(self) -> str:
-        """Random, if most of a warp's small pieces lie in different sectors."""
+        """An access is random if most of a warp's small pieces lie in different sectors."""
         is_random = self.run_bytes < DRAM_BURST_BYTES and self.scattered.sector_share > 0.5
         return "random" if is_random else "ordered"
 
@@ -165,7 +165,7 @@ def index(out: Launches, x: View, indices: Any) -> None:
 
 
 def gather(out: Launches, x: View, *others: Any) -> None:
-    """Also `take`."""
+    """This rule serves `gather` and `take`."""
     places = next(views_in(others))
     _gather(out, x, [places], out.result(places.shape, x.dtype))
 
@@ -216,7 +216,7 @@ def _scatter_by_mask(out: Launches, target: View, reads: list[View]) -> None:
 
 
 def scatter(out: Launches, target: View, *others: Any) -> None:
-    """Also `index_put`, `index_add` and their like."""
+    """This rule serves `scatter`, `index_put`, `index_add` and their like."""
     name, reads, axes = out.operator.base_name.strip("_"), list(views_in(others)), indexed_axes(out.operator)
     if name in _INDEX_PUTS and not any(views_in(others[0])):
         raise LookupError("a trace hides the indices, and so how much is written")
@@ -242,7 +242,7 @@ def scatter(out: Launches, target: View, *others: Any) -> None:
 
 
 def histogram(out: Launches, x: View, *others: Any) -> None:
-    """Also `bincount`, which first finds the range. Few bins are counted in each block's shared memory."""
+    """A histogram of few bins is counted in shared memory. `bincount` first finds the range."""
     is_count = out.operator.base_name == "bincount"
     for _ in range(2 * is_count):
         out.sweep("long_sums", 1, x.elements, [x], [out.temporary((1,), x.dtype)])

@@ -18,7 +18,7 @@ _FLOPS_FOR_A_PAIR = 10  # of elements, as in an N-body kernel
 
 
 def blas_workspace_bytes(platform: Platform) -> dict[str, int]:
-    """What PyTorch keeps for cuBLAS in each thread that calls it. The forward pass also calls cuBLASLt."""
+    """Returns the cuBLAS workspace of each thread that calls it. The forward pass also calls cuBLASLt."""
     if platform.runtime == "cpu":
         return {}
     if platform.runtime == "rocm":
@@ -33,7 +33,7 @@ BLAS_WORKSPACE_BYTES = blas_workspace_bytes(HOPPER)
 
 @dataclass(slots=True, eq=False, kw_only=True)  # a cost depends on the kernel and the tensors alone
 class OperatorCall(Call):
-    """One of the kernels that an operator launches."""
+    """This is one of the kernel calls that a PyTorch operator launches."""
 
     operator: Operator
     is_first: bool
@@ -65,7 +65,7 @@ class Lowered(NamedTuple):
 
 
 def lowered(recording: Recording, platform: Platform = HOPPER, room: float = math.inf) -> Lowered:
-    """The first buffers are the recording's storages, in their order.
+    """Lowers a recording to kernel calls. The first buffers are its storages, in their order.
 
     A convolution whose workspace would take the tensors past `room` bytes runs without it.
     """
@@ -122,7 +122,7 @@ class _Addresses:
     def run(self, out: Launches) -> list[OperatorCall]:
         """A temporary lives from the first kernel that touches it to the last."""
         operator, calls = out.operator, list[OperatorCall]()
-        last_use = {it.storage: place for place, launch in enumerate(out.launched) for it in launch.views}
+        last_use = {view.storage: place for place, launch in enumerate(out.launched) for view in launch.views}
         own: dict[int, int] = {}
         share = operator.times / self._period
         for place, (kernel, views, fusible) in enumerate(out.launched):
@@ -152,11 +152,11 @@ class _Addresses:
     def buffers(self) -> list[Buffer]:
         return [
             Buffer(
-                it.name,
-                it.bytes,
-                aligned(it.bytes),
-                "weights" if self._lasts(it) else "activations",
+                storage.name,
+                storage.bytes,
+                aligned(storage.bytes),
+                "weights" if self._lasts(storage) else "activations",
                 range(self._first[place], self._end[place]),
             )
-            for place, it in enumerate(self.storages)
+            for place, storage in enumerate(self.storages)
         ]

@@ -24,7 +24,7 @@ def _precision(view: View, tf32: bool) -> str:
 
 
 def _for_blas(out: Launches, matrix: View) -> tuple[View, str]:
-    """With its layout's letter. One whose rows and columns both have gaps is copied."""
+    """Returns the matrix with its BLAS layout letter. One that is strided along both axes is copied."""
     (rows, columns), (down, along) = matrix.shape[-2:], matrix.strides[-2:]
     if (along == 1 or columns == 1) and (down >= columns or rows == 1):
         return matrix, "N"
@@ -45,7 +45,7 @@ def multiply(
     if bias and len(bias.shape) == 1 and not lead and of_a + of_b == "NT" and not is_complex:
         return out.launch(_kernel("linear", dtype, m, n, k), a, b, bias, result)
     if bias and (len(bias.shape) > 1 or lead):
-        # It is copied to the result, which the product then reads as well.
+        # It is copied to the result, which the matmul then reads as well.
         elementwise(out, [bias], result)
         out.sweep("stream", 1, result.elements, [result], [])
     if is_complex:  # a real matmul of these sizes has the same FLOPs, and the same A and result
@@ -101,7 +101,7 @@ def grouped_mm(out: Launches, a: View, b: View, ends: View | None = None, *_: An
 
 def addbmm(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
     """`addbmm` launches a matmul for each pair."""
-    matrices = [it._replace(shape=it.shape[1:], strides=it.strides[1:]) for it in (a, b)]
+    matrices = [view._replace(shape=view.shape[1:], strides=view.strides[1:]) for view in (a, b)]
     for _turn in range(a.shape[0]):
         mm(out, *matrices, bias=bias)
 

@@ -16,17 +16,18 @@ def elementwise(out: Launches, inputs: Sequence[View], result: View, effort: int
     arrays = [it for it in inputs if it.shape]  # the others are numbers
     order = result.order
     is_uniform = all(
-        it.elements == result.elements and _aligned(it, result).lies_in(order) for it in (*arrays, result)
+        view.elements == result.elements and _aligned(view, result).lies_in(order)
+        for view in (*arrays, result)
     )
     dtypes = {it.dtype for it in (*arrays, result)} - {"bool"}
     narrows = len(arrays) == 1 and (arrays[0].dtype, result.item_bytes) == ("float32", 2)
     inner = max((axis for axis in order if result.shape[axis] > 1), key=order.index, default=None)
     across = [
-        it
-        for it in arrays
+        view
+        for view in arrays
         if inner is not None
-        and it.elements == result.elements
-        and _aligned(it, result).strides[inner] * it.item_bytes >= SECTOR_BYTES
+        and view.elements == result.elements
+        and _aligned(view, result).strides[inner] * view.item_bytes >= SECTOR_BYTES
     ]
     depth = 1
     if across:
@@ -47,13 +48,13 @@ def elementwise(out: Launches, inputs: Sequence[View], result: View, effort: int
 
 
 def _aligned(view: View, result: View) -> View:
-    """With as many axes as the result."""
+    """Returns the view with as many axes as the result has."""
     more = len(result.shape) - len(view.shape)
     return view._replace(shape=(1,) * more + view.shape, strides=(0,) * more + view.strides) if more else view
 
 
 def laid_out(out: Launches, view: View, order: Sequence[int] | None = None) -> View:
-    """The view, or a copy of it, with its axes in that order and no gaps. Left out, it is row-major."""
+    """Returns the view, or a dense copy of it, with its axes in that order, or else row-major."""
     order = order or range(len(view.shape))
     if view.lies_in(order):
         return view
@@ -64,8 +65,8 @@ def laid_out(out: Launches, view: View, order: Sequence[int] | None = None) -> V
 
 def _inferred(out: Launches, inputs: Sequence[View]) -> View:
     shape = broadcast(it.shape for it in inputs)
-    widest = max(inputs, key=lambda it: (it.is_floating, bool(it.shape), it.item_bytes))
-    whole = (it for it in inputs if it.shape == shape and it.stored_elements == it.elements)
+    widest = max(inputs, key=lambda view: (view.is_floating, bool(view.shape), view.item_bytes))
+    whole = (view for view in inputs if view.shape == shape and view.stored_elements == view.elements)
     dtype = "bool" if out.operator.base_name in NAMES.comparisons else widest.dtype
     return out.result(shape, dtype, next((it.order for it in whole), None))
 
@@ -86,7 +87,7 @@ def function(out: Launches, *arguments: Any) -> None:
 
 
 def each_element(out: Launches, *arguments: Any) -> None:
-    """One kernel of the family in names.yaml, with a thread for each element of its largest array."""
+    """Launches one kernel of the family in names.yaml, with a thread per element of its largest array."""
     name = out.operator.base_name
     family, depth = NAMES.one_kernel[name if name in NAMES.one_kernel else name.removesuffix("_")]
     reads, writes = list(views_in(arguments)), list(views_in(out.operator.results))
@@ -115,7 +116,7 @@ def filled(out: Launches, *_: Any) -> None:
 
 
 def into_zeros(out: Launches, source: View, *_: Any) -> None:
-    """A padding, or the gradient of a slice: a fill, and a copy into a part of it."""
+    """A padding, or the gradient of a slice, is a fill and then a copy into a part of the result."""
     result = out.result_like(source)
     if result.shape == source.shape and out.operator.name == "constant_pad_nd":
         return elementwise(out, [source], result)
@@ -149,9 +150,13 @@ def concatenate(out: Launches, parts: tuple[View, ...], *_: Any) -> None:
 
 
 def over_lists(out: Launches, *arguments: Any) -> None:
-    """The `_foreach_` operators, and the fused optimisers."""
+    """This rule serves the `_foreach_` operators and the fused optimisers."""
     name = out.operator.base_name
-    lists = [it for it in arguments if type(it) is tuple and it and isinstance(it[0], View)]
+    lists = [
+        argument
+        for argument in arguments
+        if type(argument) is tuple and argument and isinstance(argument[0], View)
+    ]
     lists = [it for it in lists if any(view.shape for view in it)]  # not the counts of steps
     if not lists:
         return

@@ -53,7 +53,7 @@ _BUCKETS, _MOST_ELEMENTS = 8, 2**26  # smaller buckets would leave a large GPU p
 
 
 class Piece(NamedTuple):
-    """Of the operator at `place`: these items of its lists, or with None the whole of it."""
+    """A piece is some items of the lists of the operator at `place`, or with None the whole operator."""
 
     place: int
     items: tuple[int, ...] | None = None
@@ -74,7 +74,7 @@ def in_buckets(operators: Mapping[int, Operator]) -> list[Piece]:
     """Each run of operators over lists becomes one such run for each bucket."""
     pieces: list[Piece] = []
     last_touch: dict[int, int] = {}
-    for splits, run in groupby(operators, lambda it: _can_split(operators[it])):
+    for splits, run in groupby(operators, lambda place: _can_split(operators[place])):
         places = list(run)
         if splits:
             pieces += _split({place: operators[place] for place in places}, last_touch)
@@ -96,11 +96,11 @@ def _is_list(value: Any) -> bool:
 
 
 def _lists(operator: Operator) -> list[tuple[Any, ...]]:
-    return [it for it in (*operator.arguments, operator.results or ()) if _is_list(it)]
+    return [argument for argument in (*operator.arguments, operator.results or ()) if _is_list(argument)]
 
 
 def _rows(operator: Operator) -> list[list[View]]:
-    """The tensors that each item of its lists touches."""
+    """Returns the tensors that each item of the operator's lists touches."""
     return [list(views_in(row)) for row in zip(*_lists(operator), strict=True)]
 
 
@@ -132,7 +132,9 @@ def _split(run: dict[int, Operator], last_touch: dict[int, int]) -> Iterator[Pie
         strand = strands.leader(view.storage)
         elements[strand] = max(elements.get(strand, 0), view.elements)
         ready[strand] = max(ready.get(strand, -1), last_touch.get(view.storage, -1))
-    shared = (it for operator in run.values() for it in operator.arguments if isinstance(it, View))
+    shared = (
+        argument for operator in run.values() for argument in operator.arguments if isinstance(argument, View)
+    )
     if any(strands.leader(it.storage) in elements for it in shared):
         yield from map(Piece, run)
         return
@@ -151,7 +153,7 @@ def _split(run: dict[int, Operator], last_touch: dict[int, int]) -> Iterator[Pie
 
 
 class Portion(NamedTuple):
-    """An operator, or its piece for one bucket."""
+    """A portion is an operator, or its piece for one bucket."""
 
     piece: Piece
     operator: Operator
@@ -160,5 +162,5 @@ class Portion(NamedTuple):
 
 def portions(recording: Recording, traits_of: TraitsOf) -> list[Portion]:
     operators = without_duplicates(recording, traits_of)
-    pieces = [(it, it.of(operators[it.place])) for it in in_buckets(operators)]
-    return [Portion(piece, it, effects_of(it, traits_of(it))) for piece, it in pieces]
+    pieces = [(piece, piece.of(operators[piece.place])) for piece in in_buckets(operators)]
+    return [Portion(piece, operator, effects_of(operator, traits_of(operator))) for piece, operator in pieces]

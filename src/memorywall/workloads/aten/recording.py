@@ -22,7 +22,7 @@ BACKENDS = ("flash", "efficient", "math", "cudnn")  # of attention, in PyTorch's
 
 
 class View(NamedTuple):
-    """A tensor. Its strides and its offset count elements."""
+    """A view is a tensor's place in a storage. Its strides and its offset count elements."""
 
     storage: int
     dtype: str
@@ -51,7 +51,7 @@ class View(NamedTuple):
 
     @property
     def order(self) -> list[int]:
-        """Its axes as they lie in memory, outermost first."""
+        """Returns the axes in the order in which they lie in memory, outermost first."""
         return sorted(range(len(self.shape)), key=lambda axis: -(self.strides[axis] or math.inf))
 
     @property
@@ -59,11 +59,11 @@ class View(NamedTuple):
         return len(self.shape) >= 4 and 0 < self.strides[1] < self.strides[-1]
 
     def first(self, elements: float) -> "View":
-        """A flat view of at most so many of its elements, for a kernel that touches only a part."""
+        """Returns a flat view of at most so many of its elements, for a kernel that touches only a part."""
         return self._replace(shape=(min(math.ceil(elements), self.stored_elements),), strides=(1,))
 
     def lies_in(self, order: Sequence[int]) -> bool:
-        """Whether its axes follow each other in this order, with no gaps."""
+        """Tells whether the axes follow each other in this order in memory, with no gaps."""
         wanted = dense_strides(self.shape, order)
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted, strict=True))
 
@@ -76,7 +76,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 
 def broadcast(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
-    """The shape that these are broadcast to."""
+    """Returns the shape that these are broadcast to."""
     axes = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(max(sizes) if all(sizes) else 0 for sizes in axes)[::-1]
 
@@ -90,7 +90,7 @@ def views_in(value: Any) -> Iterator[View]:
 
 
 def extents(views: Iterable[View]) -> dict[int, int]:
-    """The bytes that each storage must have for them."""
+    """Returns the bytes that each storage needs to hold these views."""
     sizes: dict[int, int] = {}
     for view in views:
         last = view.offset + sum(
@@ -101,14 +101,14 @@ def extents(views: Iterable[View]) -> dict[int, int]:
 
 
 def with_views(value: Any, change: Any) -> Any:
-    """The same arguments, with `change(view)` in the place of each view."""
+    """Returns the same arguments, with `change(view)` in the place of each view."""
     if isinstance(value, View):
         return change(value)
     return tuple(with_views(item, change) for item in value) if isinstance(value, tuple) else value
 
 
 class AttentionOptions(NamedTuple):
-    """What decides the backend of `scaled_dot_product_attention`, besides its arguments and the card."""
+    """These decide the backend of `scaled_dot_product_attention`, besides its arguments and the card."""
 
     needs_gradient: bool
     backends: tuple[str, ...] = BACKENDS  # those that are enabled
@@ -118,7 +118,7 @@ class AttentionOptions(NamedTuple):
 
 
 class IndexStatistics(NamedTuple):
-    """How scattered the indices of a gather or a scatter are. Each share lies between 0 and 1."""
+    """These say how scattered the indices of a gather or a scatter are. Each share is from 0 to 1."""
 
     sector_share: float  # the sectors that a warp asks for, over its threads
     burst_share: float  # distinct bursts of DRAM over look-ups, in a window of consecutive ones
@@ -144,12 +144,12 @@ class Operator(NamedTuple):
 
     @property
     def base_name(self) -> str:
-        """Without the overload."""
+        """Returns the operator's name without its overload: `add` for `add.Tensor`."""
         return self.name.partition(".")[0]
 
 
 class Storage(NamedTuple):
-    """It takes memory from before the operator at `first` until before that at `end`.
+    """A storage takes memory from before the operator at `first` until before that at `end`.
 
     If it outlives the program, `end` is past the number of operators.
     """
@@ -162,9 +162,9 @@ class Storage(NamedTuple):
 
 
 class Recording(NamedTuple):
-    """One period of a function's steady state. A run of equal calls is kept once, with its `times`."""
+    """A recording is one period of a function's steady state. Equal calls in a row are kept once."""
 
     operators: tuple[Operator, ...]
     storages: tuple[Storage, ...]
-    tf32: bool = False  # whether products of fp32 matrices may use the tensor cores
+    tf32: bool = False  # whether matmuls of fp32 matrices may use the tensor cores
     calls: int = 1  # of the function, in the period

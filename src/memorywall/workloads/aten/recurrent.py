@@ -16,12 +16,12 @@ _WORKSPACE_BYTES = 8 * 2**20  # for each layer and direction
 
 
 def reserve_elements(mode: int, layers: int) -> int:
-    """What training keeps for the backward pass, for each element of the result."""
+    """Returns how many elements training saves for the backward pass, per element of the result."""
     return layers * ({LSTM: 5, GRU: 6}.get(mode, 1) + 1) - 1
 
 
 class _Layer(NamedTuple):
-    """One direction of one layer. `x` has a row for each token."""
+    """This is one direction of one RNN layer. `x` has a row for each token."""
 
     x: View
     input_weights: View
@@ -41,7 +41,7 @@ def _layers(out: Launches, given: dict[str, Any]) -> Iterator[_Layer]:
     copied = sum(it.elements * 2 for it in weights if it.dtype == "bfloat16")
     workspace = _WORKSPACE_BYTES * len(weights) // stride + copied
     for start in range(0, len(weights), stride):
-        inputs, *recurrent = (it for it in weights[start : start + stride] if len(it.shape) == 2)
+        inputs, *recurrent = (weight for weight in weights[start : start + stride] if len(weight.shape) == 2)
         tokens = out.temporary((x.elements // x.shape[-1], inputs.shape[1]), x.dtype)
         yield _Layer(tokens, inputs, tuple(recurrent), steps, workspace)
 

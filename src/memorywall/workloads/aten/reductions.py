@@ -47,7 +47,7 @@ def reduction(out: Launches, x: View, *others: Any) -> None:
 
 
 def rows_of(x: View, axis: int) -> tuple[int, int]:
-    """How many rows lie along the axis, and their length."""
+    """Returns the number of rows that lie along the axis, and their length."""
     length = x.shape[axis] if x.shape else 1
     return x.elements // max(length, 1), length
 
@@ -89,7 +89,7 @@ def softmax(out: Launches, x: View, axis: int, widens: bool | None = False) -> N
 
 
 def safe_softmax(out: Launches, x: View, axis: int, *_: Any) -> None:
-    """It also puts zeros in the rows that are wholly masked."""
+    """A safe softmax also puts zeros in the rows that are wholly masked."""
     softmax(out, x, axis)
     masked, result = out.temporary(x.shape, "bool"), out.result_like(x)
     elementwise(out, [x], masked)
@@ -209,7 +209,7 @@ def log_sum_exp(out: Launches, x: View, *others: Any) -> None:
 
 
 def distances(out: Launches, x: View, *others: Any) -> None:
-    """`cdist` and `pdist` without a matmul. A whole block takes each pair, however short the rows."""
+    """Without a matmul, `cdist` and `pdist` give each pair a whole block, however short the rows."""
     is_within = "pdist" in out.operator.name
     y, power = (x, others[0]) if is_within else others[:2]
     rows, width = rows_of(x, -1)
@@ -220,7 +220,7 @@ def distances(out: Launches, x: View, *others: Any) -> None:
 
 
 def distances_backward(out: Launches, gradient: View, x: View, *_: Any) -> None:
-    """It writes every pair's share of the gradient, and then sums them."""
+    """The backward pass writes every pair's share of the gradient, and then sums them."""
     pairs = gradient.elements * (2 if "pdist" in out.operator.name else 1)
     shares = out.temporary((max(pairs * x.shape[-1] // max(x.elements, 1), 1), x.elements), x.dtype)
     out.sweep("indexed_wide", 1, pairs * max(x.shape[-1], 64), [gradient, x], [shares])
@@ -228,7 +228,7 @@ def distances_backward(out: Launches, gradient: View, x: View, *_: Any) -> None:
 
 
 def ctc_loss(out: Launches, *arguments: Any) -> None:
-    """A dynamic programme, with one step for each frame."""
+    """CTC loss is a dynamic programme, with one step for each frame."""
     views = list(views_in(arguments))
     scores = next(it for it in views if len(it.shape) == 3)
     is_backward = "backward" in out.operator.name

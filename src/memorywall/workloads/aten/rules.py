@@ -20,7 +20,7 @@ from memorywall.workloads.aten.recording import Operator, View, views_in
 
 
 def lower_bound(out: Launches) -> Launches:
-    """It writes its new results, and reads the inputs that are no larger than those.
+    """An unknown operator writes its new results, and reads the inputs that are no larger than those.
 
     A larger input may be a table or a KV cache, of which it touches little. So may one that it changes in
     place. A trace shows no results, so its reader marks such inputs with `barely_touched`.
@@ -28,16 +28,16 @@ def lower_bound(out: Launches) -> Launches:
     reads, results = list(views_in(out.operator.arguments)), list(views_in(out.operator.results))
     if out.operator.results is not None:
         inputs = {it.storage for it in reads}
-        results = [barely_touched(it) if it.storage in inputs else it for it in results]
+        results = [barely_touched(view) if view.storage in inputs else view for view in results]
         largest = max((it.stored_elements for it in results), default=0)
-        reads = [barely_touched(it) if it.stored_elements > largest else it for it in reads]
+        reads = [barely_touched(view) if view.stored_elements > largest else view for view in reads]
     out.sweep("stream", 1, max((it.stored_elements for it in reads + results), default=0), reads, results)
     out.is_known = False
     return out
 
 
 def barely_touched(view: View) -> View:
-    """The same shape, as a broadcast of one element."""
+    """Returns a view of the same shape that is a broadcast of one element."""
     return view._replace(strides=(0,) * len(view.shape))
 
 

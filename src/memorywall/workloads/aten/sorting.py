@@ -16,7 +16,7 @@ _CACHED_LEVELS_BYTES = 2**16  # a binary search finds the levels of a tree of th
 
 
 def sort_keys(out: Launches, count: int, key_bytes: float, pair_bytes: int) -> None:
-    """A sort within another operator. Its double buffers are temporaries."""
+    """Launches a sort within another operator. Its double buffers are temporaries."""
     pairs = out.temporary((count, pair_bytes), "uint8")
     out.routine(radix_sort(count, key_bytes, pair_bytes), [], [pairs], workspace_bytes=count * pair_bytes)
 
@@ -49,7 +49,7 @@ def top_k(
 ) -> None:
     rows, length = rows_of(x, axis)
     values, indices = (
-        out.result((rows, kept), it, place=place) for place, it in enumerate((x.dtype, "int64"))
+        out.result((rows, kept), dtype, place=place) for place, dtype in enumerate((x.dtype, "int64"))
     )
     if routine := selection.split_top_k(rows, length, x.item_bytes):
         out.routine(routine, [x], [values, indices])
@@ -80,7 +80,7 @@ def mode(out: Launches, x: View, axis: int, *_: Any) -> None:
 
 
 def compact(out: Launches, x: View, kept: View) -> None:
-    """Stream compaction, which counts what it will keep, and tells the host."""
+    """Stream compaction first counts what it will keep, and tells the host."""
     out.sweep("long_sums", 1, x.elements * x.item_bytes // 4 + 1, [x], [out.temporary((1,), "int64")])
     out.sweep("device_scan", 1, x.elements, [x], [kept])
 
@@ -101,7 +101,7 @@ def unique(out: Launches, x: View, _: Any, has_inverse: bool = False, *__: Any) 
 
 
 def is_in(out: Launches, x: View, among: View | float, *_: Any) -> None:
-    """Against a few values it compares each pair. Otherwise it sorts both sides, and then their union."""
+    """Against a few values `isin` compares each pair. Otherwise it sorts both sides, and then their union."""
     count = among.elements if isinstance(among, View) else 1
     if count < 10 * x.elements**0.145:
         pairs = out.temporary((x.elements, count), "bool")
@@ -113,14 +113,14 @@ def is_in(out: Launches, x: View, among: View | float, *_: Any) -> None:
 
 
 def permutation(out: Launches, count: int, *_: Any) -> None:
-    """It sorts random keys, with enough bits that few are equal."""
+    """`randperm` sorts random keys, with enough bits that few are equal."""
     draw_into(out, out.temporary((count,), "int64"))
     sort_keys(out, count, math.ceil((2 * math.log2(max(count, 2)) + 3) / 8), 2 * INDEX_BYTES)
     elementwise(out, [], out.result((count,), "int64"))
 
 
 def search(out: Launches, table: View, values: View, *_: Any) -> None:
-    """A binary search. Each level below those in L1 is a random sector from L2, or from DRAM."""
+    """In a binary search, each level below those in L1 reads a random sector from L2, or from DRAM."""
     length, result = table.shape[-1], out.result(values.shape, "int64")
     far = max(math.log2(max(length * table.item_bytes / _CACHED_LEVELS_BYTES, 1)) - 1, 0)
     on_chip = values.elements * (math.log2(max(length, 2)) + 9 * far)
@@ -157,7 +157,7 @@ def scan(out: Launches, x: View, axis: int, *_: Any) -> None:
 
 
 def multinomial(out: Launches, weights: View, samples: int, has_replacement: bool = False, *_: Any) -> None:
-    """Without replacement, it takes the largest ratios of the weights to exponential noise."""
+    """Without replacement, `multinomial` takes the largest ratios of the weights to exponential noise."""
     rows, length = rows_of(weights, -1)
     other, result = out.temporary(weights.shape, weights.dtype), out.result((rows, samples), "int64")
     if has_replacement and samples > 1:

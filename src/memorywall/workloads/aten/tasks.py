@@ -20,7 +20,7 @@ def unrolled(recording: Recording) -> Recording:
     operators, added = list[Operator](), list[Storage]()
     places: list[int] = []  # the new place of each old operator
     earliest: dict[int, int] = {}  # the new place from which the copies need each old storage
-    for times, group in groupby(recording.operators, lambda it: it.times):
+    for times, group in groupby(recording.operators, lambda operator: operator.times):
         run, start = [it._replace(times=1) for it in group], len(places)
         effects = [effects_of(it, traits_by_name(it)) for it in run] if times > 1 else []
         created = [storage for it in effects for storage in it.creates]
@@ -35,21 +35,22 @@ def unrolled(recording: Recording) -> Recording:
                 )
             rename = partial(_renamed, fresh)
             operators += [
-                it._replace(
-                    arguments=with_views(it.arguments, rename), results=with_views(it.results, rename)
+                operator._replace(
+                    arguments=with_views(operator.arguments, rename),
+                    results=with_views(operator.results, rename),
                 )
-                for it in run
+                for operator in run
             ]
         places += range(len(operators), len(operators) + len(run))
         operators += run
     ends = [0, *(it + 1 for it in places), len(operators) + 1]
     starts = [0, *places[1:], len(operators)]
     storages = [
-        it._replace(
-            first=min(starts[min(it.first, len(places))], earliest.get(place, len(operators))),
-            end=ends[min(it.end, len(places) + 1)],
+        storage._replace(
+            first=min(starts[min(storage.first, len(places))], earliest.get(place, len(operators))),
+            end=ends[min(storage.end, len(places) + 1)],
         )
-        for place, it in enumerate(recording.storages)
+        for place, storage in enumerate(recording.storages)
     ]
     return Recording(tuple(operators), (*storages, *added), recording.tf32)
 
@@ -74,7 +75,7 @@ class Chore(NamedTuple):
 
 
 def place_in(name: str) -> int:
-    """Of the work or the storage that a task or an array is named after.
+    """Returns the index of the operator or the storage that a task or an array is named after.
 
     Workspaces have none, and give -1.
     """
@@ -87,7 +88,9 @@ def _plain_peak(recording: Recording, expenses: Sequence[Expense]) -> int:
     for storage in recording.storages:
         change[storage.first] += aligned(storage.bytes)
         change[min(storage.end, len(expenses) + 1)] -= aligned(storage.bytes)
-    return max(held + it.workspace_bytes for held, it in zip(accumulate(change), expenses, strict=False))
+    return max(
+        held + expense.workspace_bytes for held, expense in zip(accumulate(change), expenses, strict=False)
+    )
 
 
 def steady_step(
@@ -103,7 +106,9 @@ def steady_step(
     storages, graph = recording.storages, TaskGraph()
     created = {it for each in work for it in each.effects.creates}
     inputs = {it for each in work for it in each.effects.reads} - created
-    lasting = inputs | {place for place, it in enumerate(storages) if it.end > len(recording.operators)}
+    lasting = inputs | {
+        place for place, storage in enumerate(storages) if storage.end > len(recording.operators)
+    }
     names = {place: f"{place} {storages[place].name}" for place in sorted(created | inputs)}
     for place, name in names.items():
         graph.add_array(name, aligned(storages[place].bytes), input=place in inputs, output=place in lasting)
@@ -111,7 +116,7 @@ def steady_step(
     graph.add_array(_OTHERS, library_bytes + untouched, input=True, output=True)
 
     last_backward = max(
-        (n for n, it in enumerate(work) if it.operator.phase == "backward"), default=len(work)
+        (n for n, portion in enumerate(work) if portion.operator.phase == "backward"), default=len(work)
     )
     backward, updates, repeatable = set(), set(), {}
     for number, (operator, effects, expense) in enumerate(work):
@@ -131,10 +136,12 @@ def steady_step(
 
     # If other code updates the weights, it needs them and their gradients on the device.
     is_whole = not backward or any(
-        storages[it].kind == "weights" for each in work[last_backward:] for it in each.effects.changes
+        storages[place].kind == "weights" for each in work[last_backward:] for place in each.effects.changes
     )
     fixed = {it for it in inputs if storages[it].kind not in _MAY_REST}
-    resting = (it for it in lasting & names.keys() - fixed if is_whole and storages[it].kind in _MAY_REST)
+    resting = (
+        place for place in lasting & names.keys() - fixed if is_whole and storages[place].kind in _MAY_REST
+    )
     return SteadyStep(
         graph,
         frozenset(backward),

@@ -1,4 +1,4 @@
-"""The step of today's models, with the small kernels between its products fused."""
+"""The step of today's models, with the small kernels between its matmuls fused."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from memorywall.workloads.models.transformer import DecoderBlock, Experts, Mlp
 
 
 def fused_step(nn: Layers) -> Value:
-    """`change` is what the last layer adds to the stream `x`. The next norm's kernel adds it."""
+    """`change` is what the last layer adds to the residual stream `x`. The next norm's kernel adds it."""
     model, mixers = nn.model, Mixers(nn)
     table = nn.embedding("token_embedding", model.vocabulary)
     x = change = nn.look_up(table)
@@ -39,7 +39,7 @@ def _add_and_norm(nn: Layers, name: str, x: Value, change: Value, norms: int) ->
 
 
 def _block_inputs(nn: Layers, embedded: Value) -> Value | None:
-    """Of the tokens' inputs to all the blocks, a view as large as one block's."""
+    """Returns one block's part of the per-layer embeddings, if the model has those."""
     if not nn.model.block_inputs:
         return None
     vocabulary, width = nn.model.block_inputs
@@ -87,7 +87,7 @@ def _experts(nn: Layers, experts: Experts, x: Value) -> Value:
         weights = nn.matrix(name, experts.count * outputs, rows.columns).first(in_use * outputs)
         if experts.bias:  # the next small kernel adds it
             nn.weights(f"{name}.bias", experts.count, outputs)
-        return nn.product("grouped_gemm", name, rows, weights, out=out, m=choices, n=outputs, batch=in_use)
+        return nn.matmul("grouped_gemm", name, rows, weights, out=out, m=choices, n=outputs, batch=in_use)
 
     if experts.bias:
         nn.weights("router.bias", 1, experts.count)

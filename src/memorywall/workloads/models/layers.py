@@ -40,7 +40,7 @@ class Layers(ProgramBuilder):
         self.layer, self.stored = None, outside
 
     def share(self, size: int) -> int:
-        """One GPU's. With fewer heads than GPUs, each has a copy of one."""
+        """Returns one GPU's share of a size. With fewer heads than GPUs, each has a copy of one."""
         return -(-size // self.gpus)
 
     def all_reduce(self, x: Value) -> Value:
@@ -49,18 +49,18 @@ class Layers(ProgramBuilder):
         return x
 
     def weights(self, name: str, rows: int, columns: int | None = None) -> Value:
-        """That are never quantised. Left out, `columns` is the model's width."""
+        """Adds weights that are never quantised. Left out, `columns` is the model's hidden size."""
         return self.array(name, rows, columns or self.model.width, "weights")
 
     def embedding(self, name: str, rows: int, columns: int | None = None) -> Value:
-        """This GPU's share of a table with a row for each token."""
+        """Adds this GPU's share of an embedding table, which has a row for each token."""
         stored = self._format_of("embedding")
         return self.array(
             name, self.share(rows), columns or self.model.width, "weights", stored and stored.precision
         )
 
     def hold_towers(self) -> None:
-        """They take memory, though no call reads them."""
+        """Adds the vision and audio encoders' weights, which take memory though no call reads them."""
         for tower in self.model.towers:
             precision = tower.stored.precision if tower.stored and self.precisions.as_stored else None
             self.array(tower.name, 1, self.share(tower.matrices), "weights", precision)
@@ -80,13 +80,13 @@ class Layers(ProgramBuilder):
         return self.all_reduce(self.call("embedding", looked_up, name=name, m=self.tokens, n=table.columns))
 
     def linear(self, name: str, x: Value, outputs: int, bias: bool = False, **parts: int) -> Value:
-        def matmul(name: str, outputs: int, out: Value | None) -> Value:
+        def project(name: str, outputs: int, out: Value | None) -> Value:
             weights = [self.matrix(name, outputs, x.columns)]
             if bias:
                 weights.append(self.weights(f"{name}.bias", 1, outputs))
-            return self.product("linear" if bias else "gemm", name, x, *weights, out=out, m=x.rows, n=outputs)
+            return self.matmul("linear" if bias else "gemm", name, x, *weights, out=out, m=x.rows, n=outputs)
 
-        return self.fused(matmul, name, x.rows, outputs, parts)
+        return self.fused(project, name, x.rows, outputs, parts)
 
     def fused(
         self,
@@ -96,9 +96,11 @@ class Layers(ProgramBuilder):
         outputs: int,
         parts: dict[str, int],
     ) -> Value:
-        """One matmul for several matrices. Each of the `parts` that has another format gets its own."""
+        """Runs one matmul for several matrices. Each of the `parts` that has another format gets its own."""
         own = {
-            it: size for it, size in parts.items() if size and self._format_of(it) != self._format_of(name)
+            part: size
+            for part, size in parts.items()
+            if size and self._format_of(part) != self._format_of(name)
         }
         if not own:
             return matmul(name, outputs, None)
@@ -108,8 +110,8 @@ class Layers(ProgramBuilder):
             matmul(part, size, out)
         return result
 
-    def product(self, op: str, name: str, x: Value, *weights: Value, **sizes: Any) -> Value:
-        """x Wᵀ, for which x is first quantised if the product runs in fp8 or fp4."""
+    def matmul(self, op: str, name: str, x: Value, *weights: Value, **sizes: Any) -> Value:
+        """Computes x Wᵀ, for which x is first quantised if the matmul runs in fp8 or fp4."""
         stored, dtype = self._format_of(name), self.dtype
         if stored and stored.narrow_inputs and weights[0].precision in self.precisions.narrow_matmuls:
             dtype = stored.precision
@@ -117,19 +119,19 @@ class Layers(ProgramBuilder):
         return self.call(op, x, *weights, name=name, dtype=dtype, k=x.columns, layout="NT", **sizes)
 
     def cached(self, name: str, new: Value, positions: int) -> Value:
-        """A KV cache of that many positions for each sequence, with the latest of the new rows in it."""
+        """Adds a KV cache of so many positions for each sequence, and stores the latest new rows in it."""
         cache = self.array(name, self.batch * positions, new.columns, "kv_cache", self.precisions.kv_cache)
         rows = min(new.rows, cache.rows)
         self.rowwise("copy", new.last(rows), out=cache.last(rows), name=f"store_{name}")
         return cache
 
     def attention(self, queries: Value, keys: Value, values: Value, **sizes: Any) -> Value:
-        """Causal. The result is shaped as the queries are."""
+        """Runs causal attention. The result is shaped as the queries are."""
         mixed = self.call("attention", queries, keys, values, causal=True, **sizes)
         return mixed.viewed(queries.rows, mixed.rows * mixed.columns // queries.rows)
 
     def last_tokens(self, x: Value) -> Value:
-        """Of each sequence. Where they lie apart, they are first copied together."""
+        """Returns each sequence's last token. Where they lie apart, they are first copied together."""
         last = x.last(self.batch)
         return self.rowwise("copy", last, name="last_token") if self.batch > 1 and self.new > 1 else last
 
@@ -138,4 +140,4 @@ class Layers(ProgramBuilder):
         if not self.model.tied_embedding:
             head = self.matrix("logits", token_table.rows, x.columns).named("head")
         bias = [self.weights("head.bias", 1, head.rows)] if self.model.head_bias else []
-        return self.product("linear" if bias else "gemm", "logits", x, head, *bias, m=x.rows, n=head.rows)
+        return self.matmul("linear" if bias else "gemm", "logits", x, head, *bias, m=x.rows, n=head.rows)

@@ -16,10 +16,10 @@ class Mixers:
         self._angles = nn.array("rotary_angles", nn.new, nn.model.head_width)
         self._lent: dict[int | None, tuple[Value, Value]] = {}  # keys and values, by their window
         mixers = (block.mixer for block in nn.model.blocks)
-        self._lends = any(isinstance(it, HeadAttention) and it.borrows_cache for it in mixers)
+        self._lends = any(isinstance(mixer, HeadAttention) and mixer.borrows_cache for mixer in mixers)
 
     def mix(self, mixer: HeadAttention | LatentAttention | LinearAttention, x: Value) -> Value:
-        """This GPU's part of the sum over the heads."""
+        """Returns this GPU's part of the sum over the heads."""
         nn = self.nn
         match mixer:
             case HeadAttention():
@@ -55,7 +55,7 @@ class Mixers:
         return nn.rowwise("gate", gate, mixed, name="attention_gate") if mixer.gated else mixed
 
     def _stored(self, mixer: HeadAttention, keys: Value, values: Value) -> tuple[Value, Value]:
-        """What the queries attend to: the cache, unless a prompt is longer than it."""
+        """Returns the keys and values to attend to: the KV cache, unless a prompt is longer than it."""
         nn = self.nn
         kept = min(nn.context, mixer.window or nn.context)
         cached = nn.cached("keys", keys, kept), nn.cached("values", values, kept)
@@ -82,7 +82,9 @@ class Mixers:
         mixed, (whole, rest) = nn.array("attention", queries.rows, queries.columns), divmod(nn.new, window)
         for part, chunks, length in ((Value.first, whole, window), (Value.last, 1, rest)):
             if length:
-                *inputs, out = (part(it, nn.batch * chunks * length) for it in (queries, keys, values, mixed))
+                *inputs, out = (
+                    part(value, nn.batch * chunks * length) for value in (queries, keys, values, mixed)
+                )
                 nn.call("attention", *inputs, out=out, m=length, n=length, batch=heads * chunks, **sizes)
         return mixed
 

@@ -13,7 +13,7 @@ CHUNK_TOKENS = 8192
 
 
 def serving_footprint(step: Step) -> Footprint:
-    """On each GPU, for the step's batch and context."""
+    """Returns what a serving engine holds on each GPU. It prefills in chunks, whatever the batch size."""
     counts = Counter(step.model.blocks)
     kinds = tuple(counts)
 
@@ -36,7 +36,7 @@ def serving_footprint(step: Step) -> Footprint:
 
 
 def largest_batch(step: Step, usable_bytes: int) -> int:
-    """At the step's context. It is 0 if not one sequence fits."""
+    """Returns the largest batch size that fits at the step's context, or 0 if no sequence does."""
     one = serving_footprint(replace(step, batch=1))
     most = min(max((usable_bytes - one.total) // one.kv_cache + 1, 0), MAX_BATCH)
     return bisect_left(
@@ -47,7 +47,7 @@ def largest_batch(step: Step, usable_bytes: int) -> int:
 
 
 def longest_context(step: Step, usable_bytes: int) -> int:
-    """At the step's batch, and no longer than its own. It is 0 if not one position fits."""
+    """Returns the longest context, up to the step's own, that fits at its batch size, or else 0."""
     return bisect_left(
         range(1, step.context + 1),
         True,

@@ -82,7 +82,7 @@ class Step:
             note(f"{self.model.name}: {caveat}")
 
     def within(self, precisions: Collection[str]) -> "Step":
-        """As a card with these precisions runs it. It widens weights that it has no arithmetic for."""
+        """Returns the step as a card with these precisions runs it, widening weights where it must."""
         return replace(self, available=frozenset(precisions)) if self.dtype in (AUTO, *NARROW_BYTES) else self
 
     def _has(self, dtype: str) -> bool:
@@ -90,12 +90,12 @@ class Step:
 
     @property
     def as_stored(self) -> bool:
-        """Whether the weights are as the model's file has them."""
+        """Tells whether the weights are as the model's file has them."""
         return self.dtype == AUTO and not self.weight_bits
 
     @property
     def block_format(self) -> WeightFormat | None:
-        """What the arguments ask for, if it is not the precision of all the rest."""
+        """Returns the format asked for the blocks' matrices, if it is not that of all the rest."""
         if self.weight_bits:
             return WeightFormat(f"int{self.weight_bits}")
         return WeightFormat(self.dtype, narrow_inputs=True) if self.dtype in NARROW_BYTES else None
@@ -106,7 +106,7 @@ class Step:
 
     @property
     def wide_dtype(self) -> str:
-        """That of the activations, and of whatever is not quantised."""
+        """Returns the precision of the activations, and of whatever is not quantised."""
         if self.dtype not in (AUTO, *NARROW_BYTES):
             return self.dtype
         wanted = self.model.dtype if self.dtype == AUTO else "bf16"
@@ -122,12 +122,12 @@ class Step:
 
     @property
     def tokens(self) -> int:
-        """The tokens that the step processes, over the whole batch."""
+        """Counts the tokens that the step processes, over the whole batch."""
         return self.batch * self.new_positions
 
     @property
     def unmeasured(self) -> list[str]:
-        """What it has that no measured step had, but for several GPUs."""
+        """Lists this step's features that no measured step had, other than running on several GPUs."""
         model, dtype = self.model, self.wide_dtype
         experts = [block.experts for block in model.blocks if block.experts]
         is_quantised = bool(model.weight_formats if self.as_stored else self.block_format)
@@ -144,7 +144,7 @@ class Step:
 
     @property
     def error_class(self) -> str:
-        """The group of held-out records that speaks for this step."""
+        """Names the group of held-out records that speaks for this step."""
         if self.unmeasured or self.gpus > 1:
             return UNMEASURED
         kind = "sparse" if any(block.experts for block in self.model.blocks) else "dense"
@@ -152,7 +152,7 @@ class Step:
 
     @property
     def caveats(self) -> list[str]:
-        """What a verdict on its memory must say."""
+        """Lists the caveats that go with any verdict on whether the step fits."""
         towers = " and ".join(self.model.uncounted)
         caveats = (
             towers and f"The size of its {towers} is not known, so the footprint is a lower bound.",
@@ -161,7 +161,7 @@ class Step:
         return [it for it in caveats if it]
 
     def verdict(self, has_room: bool) -> bool | None:
-        """Whether it fits, given whether there is room for what is counted. None means unknown."""
+        """Tells whether the step fits, given whether what is counted has room. None means unknown."""
         return None if has_room and self.model.uncounted else has_room
 
     def program(self) -> Program:
@@ -178,7 +178,7 @@ def _precision(name: str, given: str) -> str:
 
 
 def gpu_counts(model: Transformer) -> list[int]:
-    """The numbers of GPUs among which every layer's heads can be shared out."""
+    """Lists the tensor-parallel sizes among which every layer's heads can be shared out."""
 
     def divides(gpus: int, mixer: object) -> bool:
         if isinstance(mixer, LinearAttention):
@@ -205,7 +205,7 @@ def _program_of(step: Step) -> Program:
 
 
 def footprint(step: Step) -> Footprint:
-    """On each GPU."""
+    """Returns the memory that the step needs on each GPU."""
     return step.program().footprint
 
 
@@ -216,7 +216,7 @@ def parameter_count(model: Transformer) -> int:
 
 
 def active_parameter_count(model: Transformer) -> int:
-    """All but the towers, and the experts that one token does not go through."""
+    """Counts the parameters that one text token uses: no towers, and only its own experts."""
     idle = sum(tower.matrices + tower.others for tower in model.towers)
     for experts in (block.experts for block in model.blocks if block.experts):
         each = 3 * model.width * experts.width + experts.bias * (2 * experts.width + model.width)

@@ -9,7 +9,7 @@ from memorywall._base.errors import InputError
 
 @dataclass(frozen=True)
 class HeadAttention:
-    """Each of the `kv_heads` serves a group of the query heads."""
+    """In multi-head or grouped-query attention, each of the `kv_heads` serves a group of query heads."""
 
     heads: int
     kv_heads: int
@@ -27,7 +27,7 @@ class HeadAttention:
 
 @dataclass(frozen=True)
 class LatentAttention:
-    """The cache keeps one short vector for each position, from which every head's key and value follow."""
+    """Multi-head latent attention (MLA) caches one vector per position, for all heads' keys and values."""
 
     heads: int
     query_rank: int | None
@@ -39,7 +39,7 @@ class LatentAttention:
 
 @dataclass(frozen=True)
 class LinearAttention:
-    """A gated delta rule. It keeps a matrix for each value head, however long the context."""
+    """Linear attention is a gated delta rule. It keeps a matrix per value head, whatever the context."""
 
     key_heads: int
     value_heads: int
@@ -58,7 +58,7 @@ class Mlp:
 
 @dataclass(frozen=True)
 class Experts:
-    """Gated MLPs, of which a router picks `chosen` for each token."""
+    """A mixture of experts (MoE) has gated MLPs, of which a router picks `chosen` for each token."""
 
     count: int
     chosen: int
@@ -66,7 +66,7 @@ class Experts:
     bias: bool = False
 
     def in_use(self, tokens: int) -> int:
-        """How many get a token, on average, if each token picks evenly."""
+        """Returns how many experts get a token, on average, if each token picks evenly."""
         return round(self.count * (1 - (1 - self.chosen / self.count) ** tokens))
 
 
@@ -84,7 +84,7 @@ class WeightFormat(NamedTuple):
 
 @dataclass(frozen=True)
 class Tower:
-    """A vision or audio encoder with its projector. It takes memory, and a step of text does not run it."""
+    """A tower is a vision or audio encoder with its projector. It takes memory, but text never runs it."""
 
     name: str  # of its section in the file
     matrices: int = 0  # the parameters in its blocks' matrices
@@ -163,13 +163,13 @@ class Transformer:
 
     @property
     def weight_formats(self) -> set[WeightFormat]:
-        """Those to which its file quantises."""
+        """Returns the formats to which the model's file quantises its weights."""
         of_blocks = {stored for block in self.blocks for _, stored in block.formats}
         return of_blocks | {it for it in (self.head_format, self.embedding_format) if it}
 
     @property
     def uncounted(self) -> list[str]:
-        """The towers whose size is not known. With any, a footprint is a lower bound."""
+        """Names the towers whose size is not known. With any, a footprint is a lower bound."""
         return [tower.name for tower in self.towers if not tower.is_counted]
 
 

@@ -8,7 +8,7 @@ from memorywall.workloads.ops.op import LONGEST_MEASURED_SIDE, MEASURED_PRECISIO
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(Op):
-    """`batch` query heads of width k, with m queries and n keys. Each `group` of them shares keys and values.
+    """Attention has `batch` query heads of size k, m queries and n keys. A `group` shares one KV head.
 
     If it is `causal`, the queries are the last m of the n positions, and see no later one. Keys that lie
     before every `window` are no operand.
@@ -28,7 +28,7 @@ class Attention(Op):
         )
 
     def flops(self, kernel: Problem) -> int:
-        """Two products, less the triangles of scores that a mask hides."""
+        """Counts the FLOPs of two matmuls, less the triangles of scores that a mask hides."""
         keys = keys_seen(kernel)
         later, earlier = kernel.m, keys - min(kernel.window or keys, keys)
         hidden = later**2 + earlier**2 if kernel.is_causal else 0
@@ -36,12 +36,12 @@ class Attention(Op):
 
 
 def keys_seen(kernel: Problem) -> int:
-    """By any query."""
+    """Counts the keys that at least one query attends to."""
     return min(kernel.n, kernel.window + kernel.m - 1) if kernel.window else kernel.n
 
 
 def has_own_mask(kernel: Problem) -> bool:
-    """Whether the mask is one that `scaled_dot_product_attention` has no flag for."""
+    """Tells whether the mask is one that `scaled_dot_product_attention` has no flag for."""
     return kernel.is_causal and (kernel.m < kernel.n or (kernel.window or kernel.n) < kernel.n)
 
 

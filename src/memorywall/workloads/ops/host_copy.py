@@ -8,7 +8,7 @@ from memorywall.workloads.ops.library import LibraryKernel
 
 @dataclass(frozen=True, kw_only=True)
 class HostCopy(LibraryKernel):
-    """On the GPU's side, it is a sweep over one array."""
+    """A copy between host and GPU is, on the GPU's side, a sweep over one array."""
 
     is_pinned: bool
 

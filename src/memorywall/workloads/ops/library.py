@@ -9,7 +9,7 @@ from memorywall.workloads.ops.op import LibraryRoutine, Op, Problem, RowSweep
 
 
 class Scattered(NamedTuple):
-    """How a gather or a scatter uses its table. Each look-up falls in a region of `region_bytes`."""
+    """This says how a gather or a scatter uses its table. Each look-up falls within `region_bytes`."""
 
     requested_bytes: float  # in whole sectors
     burst_bytes: float  # from DRAM, if L2 kept only what the look-ups in flight have in common
@@ -22,7 +22,7 @@ NOT_SCATTERED = Scattered(0, 0, 1, 0)
 
 @dataclass(frozen=True, kw_only=True)
 class LibraryKernel(Kernel):
-    """A `sweep` does k units of work on each element of m rows of n. `tiles` is a product of these sizes."""
+    """A `sweep` does k units of work on each element of m rows of n. `tiles` is a matmul of these sizes."""
 
     family: str
     arrays: tuple[Operand, ...]
@@ -53,5 +53,5 @@ def _sweep(kernel: Problem) -> RowSweep:
 _OPS = {
     "sweep": Listed("sweep", sweep=_sweep, like="add"),
     "tiles": Listed("tiles", like="gemm"),
-    "routine": Listed("routine", routine=lambda it: cast(LibraryKernel, it).routine, like="add"),
+    "routine": Listed("routine", routine=lambda kernel: cast(LibraryKernel, kernel).routine, like="add"),
 }

@@ -47,10 +47,10 @@ def rowwise_records(kernel: Problem) -> str:
 
 
 def measured_in_bf16(name: str, **sizes: tuple[int, int]) -> Callable[[Problem], str]:
-    """`sizes` gives the least and the most of some fields."""
+    """Makes an `error_class` for records in bf16. `sizes` gives the range of each field that they cover."""
 
     def records(kernel: Problem) -> str:
-        is_covered = all(least <= getattr(kernel, it) <= most for it, (least, most) in sizes.items())
+        is_covered = all(least <= getattr(kernel, field) <= most for field, (least, most) in sizes.items())
         return name if is_covered and kernel.dtype == "bf16" else UNMEASURED
 
     return records
@@ -66,7 +66,7 @@ class RowSweep(NamedTuple):
 
 
 class LibraryRoutine(NamedTuple):
-    """A library call whose `steps` wait for each other, while the whole device shares the work of each.
+    """A routine is a library call of serial `steps`, each of which the whole device shares.
 
     Beyond one pass over its operands, it reads its inputs `rereads` times more, and reads and writes its
     results `rewrites` times more.
@@ -105,7 +105,7 @@ class Op(ABC):
 
     @abstractmethod
     def operands(self, kernel: Problem) -> tuple[Operand, ...]:
-        """The arrays that the call touches, with the result last."""
+        """Returns the arrays that the call touches, with the result last."""
 
     @abstractmethod
     def flops(self, kernel: Problem) -> int: ...

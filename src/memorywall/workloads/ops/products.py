@@ -1,4 +1,4 @@
-"""Matrix products. However a call is written, it is one `Matmul`."""
+"""The matmul ops: GEMM, GEMV, linear and grouped GEMM. However a call is written, it is one `Matmul`."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ def result_precision(dtype: str) -> str:
 
 
 class Matmul(NamedTuple):
-    """C[m,n] = A[m,k] B[k,n], `batch` times. A GEMV is the product with m = 1 whose B is the matrix."""
+    """C[m,n] = A[m,k] B[k,n], `batch` times. A GEMV is the matmul with m = 1 whose B is the matrix."""
 
     dtype: str
     m: int
@@ -44,12 +44,12 @@ class Matmul(NamedTuple):
 
     @property
     def row_lengths(self) -> tuple[int, int]:
-        """The elements in a row of A, and of B, as they lie in memory."""
+        """Counts the elements in a row of A, and of B, as they lie in memory."""
         return self.k if self.a_along_k else self.m, self.k if self.b_along_k else self.n
 
     @property
     def alignment(self) -> int:
-        """The largest power of two, up to 16 bytes, that divides every row's length."""
+        """Returns the largest power of two, up to 16 bytes, that divides every row's length."""
         of_a, of_b = self.row_lengths
         lengths = math.ceil((of_a | of_b | self.n) * self.element_bytes) | 16
         return lengths & -lengths
@@ -68,7 +68,7 @@ class Matmul(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatrixProduct(Op):
+class Gemm(Op):
     """A layout has a letter for A and one for B: `T` where that matrix is stored transposed."""
 
     sizes: tuple[str, ...] = ("m", "n", "k")
@@ -98,8 +98,8 @@ class MatrixProduct(Op):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatrixVectorProduct(MatrixProduct):
-    """y[m] = A[m,n] x[n]."""
+class Gemv(Gemm):
+    """A matrix-vector product computes y[m] = A[m,n] x[n]."""
 
     sizes: tuple[str, ...] = ("m", "n")
     factors: tuple[str, str] = ("x", "A")
@@ -117,7 +117,7 @@ class MatrixVectorProduct(MatrixProduct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupedProduct(MatrixProduct):
+class GroupedGemm(Gemm):
     """The m rows of A fall into `batch` groups of about equal size. Each has a matrix of its own."""
 
     def operands(self, kernel: Problem) -> tuple[Operand, ...]:
@@ -137,7 +137,7 @@ class GroupedProduct(MatrixProduct):
 
 
 def weight_only(family: str, k: int, widened: int, flops: int) -> LibraryRoutine:
-    """A matmul that widens so many quantised weights in all. A step takes a group of them, with its scale."""
+    """Describes a weight-only quantised matmul. A step dequantises one group of weights, with its scale."""
     return LibraryRoutine(family, k / 128, widened, flops)
 
 
@@ -164,14 +164,14 @@ def _gemv_records(kernel: Problem) -> str:
 
 
 OPS = (
-    MatrixProduct("gemm", layouts=("NN", "NT", "TN", "TT"), options=("batch",), error_class=_gemm_records),
-    MatrixProduct("linear", layouts=("NT",), bias=True, error_class=_linear_records),
-    GroupedProduct(
+    Gemm("gemm", layouts=("NN", "NT", "TN", "TT"), options=("batch",), error_class=_gemm_records),
+    Gemm("linear", layouts=("NT",), bias=True, error_class=_linear_records),
+    GroupedGemm(
         "grouped_gemm",
         layouts=("NT",),
         options=("batch",),
         error_class=measured_in_bf16("grouped", m=(1, 2**19), n=(256, 2**16), k=(256, 2**15), batch=(2, 256)),
         like="gemm",
     ),
-    MatrixVectorProduct("gemv", layouts=("NN", "TN"), error_class=_gemv_records),
+    Gemv("gemv", layouts=("NN", "TN"), error_class=_gemv_records),
 )

@@ -9,7 +9,7 @@ from memorywall.workloads.ops.op import UNMEASURED, Op, Problem, measured_in_bf1
 
 
 class Argument(NamedTuple):
-    """An operand of m rows of n elements, in the kernel's precision unless it has its own."""
+    """An argument has m rows of n elements, in the kernel's precision unless it has its own."""
 
     name: str
     read: bool = True
@@ -37,8 +37,15 @@ class Elementwise(Op):
 
     def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         return tuple(
-            Operand(it.name, it.precision or kernel.dtype, it.shape(kernel), it.layout, it.read, it.written)
-            for it in self.arguments
+            Operand(
+                argument.name,
+                argument.precision or kernel.dtype,
+                argument.shape(kernel),
+                argument.layout,
+                argument.read,
+                argument.written,
+            )
+            for argument in self.arguments
         )
 
     def flops(self, kernel: Problem) -> int:
@@ -47,7 +54,7 @@ class Elementwise(Op):
 
 @dataclass(frozen=True)
 class Gather(Op):
-    """m rows of n elements. `x` is the rows that are looked up, not the whole table."""
+    """A gather looks up m rows of n elements. `x` is those rows, not the whole table."""
 
     def operands(self, kernel: Problem) -> tuple[Operand, ...]:
         return Operand("x", kernel.dtype, (kernel.m, kernel.n)), result(kernel.dtype, kernel.m, kernel.n)

@@ -15,12 +15,12 @@ _LONGEST_ROUTED = 2**19
 
 
 def radix_sort(count: int, passes: float, pair_bytes: int) -> LibraryRoutine:
-    """Of one array, by the whole device. Each pass sorts one digit, after one that counts them all."""
+    """The whole device sorts one array. Each pass sorts one digit, after one that counts them all."""
     return LibraryRoutine("radix_sort", passes + 1.5, count * (passes + 1) * pair_bytes, rewrites=passes + 1)
 
 
 def sort(rows: int, length: int, key_bytes: int) -> LibraryRoutine:
-    """With the indices. A block sorts a short row, padded to the size that its kernel is compiled for."""
+    """Sorts rows with their indices. A block takes a short row, padded to its kernel's compiled size."""
     count, pair_bytes = rows * length, key_bytes + INDEX_BYTES
     if length <= 32:
         return LibraryRoutine("bitonic_sort", 1, rows * 32 * (96 + length), rewrites=1)
@@ -40,7 +40,7 @@ def sort(rows: int, length: int, key_bytes: int) -> LibraryRoutine:
 
 
 def split_top_k(rows: int, length: int, key_bytes: int) -> LibraryRoutine | None:
-    """A radix selection that splits each row among blocks. PyTorch gives short rows to one block each."""
+    """A radix selection splits each long row among blocks. PyTorch gives short rows one block each."""
     if length < next((least for most, least in _SPLIT_FROM if rows <= most), 400):
         return None
     passes = key_bytes + 1
@@ -66,7 +66,7 @@ class Selection(Op):
 
 
 def _router_sort(kernel: Problem) -> RowSweep:
-    """As a router of experts needs it: with where each value's run ends, and the way back."""
+    """An MoE router's sort also gives where each value's run ends, and the inverse permutation."""
     n = kernel.n
     return RowSweep("sort_warp" if n <= 128 else "sort_block" if n <= 4096 else "sort_grid", kernel.m, n)
 
@@ -80,8 +80,10 @@ OPS = (
     Selection(
         "top_k",
         sizes=("m", "n", "k"),
-        sweep=lambda it: RowSweep("top_k" if it.k > 1 else "top_1", it.m, it.n),
-        routine=lambda it: split_top_k(it.m, it.n, int(it.element_bytes)) if it.n > 512 else None,
+        sweep=lambda kernel: RowSweep("top_k" if kernel.k > 1 else "top_1", kernel.m, kernel.n),
+        routine=lambda kernel: (
+            split_top_k(kernel.m, kernel.n, int(kernel.element_bytes)) if kernel.n > 512 else None
+        ),
         error_class=measured_in_bf16("routing", m=(1, 2**16), n=(8, 512), k=(1, 8)),
     ),
     Selection(

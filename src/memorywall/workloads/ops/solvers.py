@@ -18,19 +18,19 @@ _MOST_LOOPED_SOLVES = 8
 
 
 def blocked(family: str, batch: int, steps: int, elements: int, flops: float) -> LibraryRoutine:
-    """A blocked algorithm of `steps` columns, on matrices of so many `elements`."""
+    """Describes a blocked algorithm of `steps` columns, on matrices of so many `elements`."""
     return LibraryRoutine(
         family, steps, batch * elements * PANEL_BYTES, batch * flops, rewrites=steps / _COLUMNS_PER_PASS
     )
 
 
 def potrf(batch: int, n: int) -> LibraryRoutine:
-    """Cholesky."""
+    """Describes a Cholesky factorisation."""
     return blocked("potrf" if batch == 1 else "potrf_batched", batch, n, n * n + 128, n**3 / 3)
 
 
 def getrf(batch: int, m: int, n: int) -> LibraryRoutine:
-    """LU with partial pivoting. PyTorch gives small batches to cuBLAS, and the others to MAGMA."""
+    """Describes LU with partial pivoting. PyTorch gives small batches to cuBLAS, and others to MAGMA."""
     short, long = sorted((m, n))
     if batch > 1 and 16 < n <= 32:  # a warp keeps such a matrix in registers
         return blocked("getrf_small", batch, short // 4, m * n // 2, long * short**2 - short**3 / 3)
@@ -40,7 +40,7 @@ def getrf(batch: int, m: int, n: int) -> LibraryRoutine:
 
 
 def trsm(batch: int, n: int, nrhs: int) -> LibraryRoutine:
-    """A triangular solve for `nrhs` right-hand sides. A few large matrices are solved in turn."""
+    """Describes a triangular solve for `nrhs` right-hand sides. A few large matrices are solved in turn."""
     if batch > _MOST_LOOPED_SOLVES or (batch > 1 and n < 64):
         return blocked("trsm_batched", batch, n, n * (nrhs + 16), n * n * nrhs)
     routine = blocked("trsm" if nrhs > 1 else "trsv", batch, n, n * nrhs, n * n * nrhs)
@@ -48,7 +48,7 @@ def trsm(batch: int, n: int, nrhs: int) -> LibraryRoutine:
 
 
 def syrk(batch: int, n: int, k: int, is_double: bool) -> LibraryRoutine:
-    """A symmetric rank-k update, of one triangle. In fp32, one block walks all of k for each tile."""
+    """Describes a symmetric rank-k update of one triangle. In fp32, one block walks all of k per tile."""
     steps = k / 16 if is_double else k
     return LibraryRoutine(
         "syrk", steps, batch * n * k * PANEL_BYTES, batch * n * (n + 1) * k, rereads=n / 4096
@@ -85,23 +85,23 @@ OPS = (
     Solver(
         "potrf",
         sizes=("n",),
-        shapes=lambda it: {"A": (it.n, it.n)},
-        routine=lambda it: potrf(it.batch, it.n),
+        shapes=lambda kernel: {"A": (kernel.n, kernel.n)},
+        routine=lambda kernel: potrf(kernel.batch, kernel.n),
         error_class=_records,
         precisions=_PRECISIONS,
     ),
     Solver(
         "trsm",
-        shapes=lambda it: {"A": (it.m, it.m), "B": (it.m, it.n)},
-        routine=lambda it: trsm(it.batch, it.m, it.n),
+        shapes=lambda kernel: {"A": (kernel.m, kernel.m), "B": (kernel.m, kernel.n)},
+        routine=lambda kernel: trsm(kernel.batch, kernel.m, kernel.n),
         error_class=_records,
         precisions=_PRECISIONS,
     ),
     Solver(
         "syrk",
         sizes=("n", "k"),
-        shapes=lambda it: {"A": (it.n, it.k), "C": (it.n, it.n)},
-        routine=lambda it: syrk(it.batch, it.n, it.k, it.dtype == "fp64"),
+        shapes=lambda kernel: {"A": (kernel.n, kernel.k), "C": (kernel.n, kernel.n)},
+        routine=lambda kernel: syrk(kernel.batch, kernel.n, kernel.k, kernel.dtype == "fp64"),
         error_class=_records,
         precisions=_PRECISIONS,
     ),
