@@ -29,7 +29,7 @@ HOMES = {
     "planned": "runtime.stepping",
     "sweep": "answers.sweeping",
     "breakdown": "answers.predictions",
-    "decoding": "answers.language",
+    "decoding": "answers.llm",
     "rooflines": "answers.memory",
     "simulate_warps": "answers.memory",
     "simulate_access": "answers.memory",

@@ -6,7 +6,7 @@ import pytest
 
 from memorywall import Step, load_model, predict
 from memorywall._base.errors import InputNote
-from memorywall.answers.language import decoding
+from memorywall.answers.llm import decoding
 from memorywall.workloads.models.step import footprint, parameter_count
 
 WIDTH, INNER, VOCABULARY = 256, 512, 1024

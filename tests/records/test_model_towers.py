@@ -6,7 +6,7 @@ import pytest
 
 from memorywall import Step, load_model
 from memorywall._base.errors import InputNote
-from memorywall.answers.language import decoding
+from memorywall.answers.llm import decoding
 from memorywall.records.foreign.model_config.keys import read_data
 from memorywall.workloads.models.step import active_parameter_count, footprint, parameter_count
 

@@ -20,7 +20,7 @@ from memorywall.simulate.roofline import LEVELS, levels
 
 
 def rooflines(device: str | Path | Device) -> Results:
-    """The peak of each precision, the bandwidth of each level, and their ridges. NaN where it has none."""
+    """Gives each precision's peak, each level's bandwidth, and their ridges. What a card lacks is NaN."""
     card = load_device(device)
     places = levels(card)
     roofs = Results(
@@ -48,7 +48,7 @@ def rooflines(device: str | Path | Device) -> Results:
 def simulate_warps(
     device: str | Path | Device, threads: Any, unroll: Any = 1, *, records: str | Path | None = None
 ) -> Results:
-    """Daxpy from DRAM, warp by warp. `threads` and `unroll` may be lists, which become axes.
+    """Simulates daxpy from DRAM, warp by warp. `threads` and `unroll` may be lists, which become axes.
 
     DRAM's latency and bandwidth are those measured in the folder `records`, or else the device file's.
     """
@@ -77,7 +77,7 @@ def simulate_access(
     block_threads: int = 256,
     fetch_bytes: int = 64,
 ) -> Results:
-    """A kernel's traffic from an empty cache, by the exact cache simulator.
+    """Counts a kernel's traffic from an empty cache, with the exact cache simulator.
 
     `reads` and `writes` are lists of index patterns, each into an array of its own: thread i touches the
     element at place i of the pattern. A miss in L2 brings `fetch_bytes` from DRAM.

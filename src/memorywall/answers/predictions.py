@@ -1,13 +1,12 @@
 """A prediction as labelled arrays: in total, or taken apart."""
 
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from memorywall._base.errors import InputError, expect, suggest
+from memorywall.answers.llm import GROUPINGS
 from memorywall.answers.results import Results, simulated, table_answer
-from memorywall.simulate.breakdown import per_kernel, per_layer, per_tensor
 from memorywall.simulate.prediction import Prediction
 
 _TRAFFIC = {
@@ -17,7 +16,6 @@ _TRAFFIC = {
     "dram_write_bytes": simulated("B", "Written to DRAM"),
 }
 _TIME = {"seconds": simulated("s", "Time"), "calls": simulated("1", "Calls")}
-_GROUPINGS = {"kernel": per_kernel, "layer": per_layer, "tensor": per_tensor}
 _WHOLE = {
     "seconds": _TIME["seconds"],
     "is_lower_bound": simulated("1", "Whether unknown work makes the time a lower bound"),
@@ -25,8 +23,7 @@ _WHOLE = {
     "fits": simulated("1", "Whether that fits in the device's memory"),
     "l2_miss_ratio": simulated("1", "L2 miss ratio"),
 }
-# The attributes of each number of a prediction.
-PREDICTED = {name: asdict(meaning) for name, meaning in (_WHOLE | _TRAFFIC).items()}
+MEANINGS = _WHOLE | _TRAFFIC
 
 
 def prediction_values(prediction: Prediction) -> dict[str, Any]:
@@ -36,10 +33,10 @@ def prediction_values(prediction: Prediction) -> dict[str, Any]:
 
 
 def breakdown(prediction: Prediction, by: str = "kernel") -> Results:
-    """Time and traffic for each `kernel` or `layer`, or traffic for each `tensor`, with its role."""
+    """Gives time and traffic for each `kernel` or `layer`, or traffic and role for each `tensor`."""
     expect(prediction, Prediction, "Give what predict returns.")
-    if by not in _GROUPINGS:
-        raise InputError(f"cannot break a prediction down by {by!r}. {suggest(str(by), _GROUPINGS)}")
-    table = pd.DataFrame(_GROUPINGS[by](prediction.costs)).drop(columns=["l1_sectors", "l1_miss_sectors"])
+    if by not in GROUPINGS:
+        raise InputError(f"cannot break a prediction down by {by!r}. {suggest(str(by), GROUPINGS)}")
+    table = pd.DataFrame(GROUPINGS[by](prediction.costs)).drop(columns=["l1_sectors", "l1_miss_sectors"])
     time = _TIME | {"seconds": simulated("s", "Time, a lower bound")} if prediction.is_lower_bound else _TIME
     return table_answer(table, by, _TRAFFIC if by == "tensor" else time | _TRAFFIC)

@@ -15,7 +15,7 @@ _USUAL_MOST_GPUS = 8  # in one machine
 
 
 def remedies(step: Step, device: Device) -> list[Change]:
-    """For each kind of change that is enough alone, the least. If none is, the least of several together."""
+    """Finds the least change of each kind that is enough alone, or else the least of several together."""
     usable = capacity_of(device).usable
 
     def changed(change: Change) -> Step:
@@ -30,10 +30,10 @@ def remedies(step: Step, device: Device) -> list[Change]:
     gpus = [{"gpus": it} for it in counts if step.gpus < it <= _USUAL_MOST_GPUS]
     weights = _fewer_bits(same)
     sizes = {"batch": largest_batch(same, usable), "context": longest_context(same, usable)}
-    found: list[Change] = [{name: size} for name, size in sizes.items() if size]
-    found += [first for kind in (cache, weights, gpus) if (first := next(filter(fits, kind), None))]
-    if found:
-        return found
+    changes: list[Change] = [{name: size} for name, size in sizes.items() if size]
+    changes += [first for kind in (cache, weights, gpus) if (first := next(filter(fits, kind), None))]
+    if changes:
+        return changes
     # As few GPUs as will do, then as many bits.
     for more, bits, narrower in product([{}, *gpus], [{}, *weights], [{}, *cache]):
         change = more | bits | narrower
@@ -48,7 +48,7 @@ def remedies(step: Step, device: Device) -> list[Change]:
 
 
 def _fewer_bits(step: Step) -> list[Change]:
-    """For the weights, from the mildest."""
+    """Lists the ways to narrow the weights, from the mildest."""
     if step.dtype in NARROW_BYTES:
         return [{"dtype": AUTO, "weight_bits": 4}]
     halved: list[Change] = [{"dtype": "fp16"}] if PRECISION_BYTES[step.wide_dtype] > 2 else []

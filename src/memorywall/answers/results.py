@@ -1,8 +1,8 @@
 """Answers as labelled arrays, and what each number in them means."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 import xarray as xr
@@ -20,22 +20,22 @@ class Meaning:
 
 
 def measured(units: str, long_name: str) -> Meaning:
-    """Read from records, or plain arithmetic on them."""
+    """Marks a value that is read from records, or is plain arithmetic on them."""
     return Meaning(units, long_name, "measured")
 
 
 def simulated(units: str, long_name: str) -> Meaning:
-    """Computed by a model, be it one formula."""
+    """Marks a value that a model computes, be it by one formula."""
     return Meaning(units, long_name, "simulated")
 
 
 def published(units: str, long_name: str) -> Meaning:
-    """Stated by a source text."""
+    """Marks a value that a source text states."""
     return Meaning(units, long_name, "published")
 
 
 def given(units: str, long_name: str) -> Meaning:
-    """An input: a case that was chosen, or a value of the device's file."""
+    """Marks an input: a case that was chosen, or a value of the device's file."""
     return Meaning(units, long_name, "given")
 
 
@@ -67,10 +67,16 @@ class Results(xr.Dataset):
     __slots__ = ()
 
     def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        if isinstance(found, xr.DataArray):
-            found.__class__ = _Result  # not a copy, so that a change to its attributes is the dataset's
-        return found
+        selected = super().__getitem__(key)
+        if isinstance(selected, xr.DataArray):
+            selected.__class__ = _Result  # not a copy, so that a change to its attributes is the dataset's
+        return selected
+
+    def with_caveats(self, **caveats: str | float | None) -> Self:
+        """Adds attributes in forms that netCDF can store: None becomes NaN, and a truth becomes 0 or 1."""
+        for name, value in caveats.items():
+            self.attrs[name] = value if isinstance(value, str) else float("nan" if value is None else value)
+        return self
 
     def to_table(self) -> pd.DataFrame:
         if not self.dims:
@@ -81,7 +87,7 @@ class Results(xr.Dataset):
         return self.to_table().__dataframe__(*arguments, **named)
 
     def _repr_html_(self) -> str:
-        """As a table, with each column's units and origin under its name."""
+        """Shows a table, with each column's units and origin under its name."""
         table = self.to_table()
         notes: list[dict[str, str]] = [self[name].attrs if name in self.variables else {} for name in table]
         below = [", ".join(it[key] for key in ("units", "origin") if it.get(key, "1") != "1") for it in notes]
@@ -90,7 +96,7 @@ class Results(xr.Dataset):
 
 
 def one_answer(**values: tuple[Any, Meaning] | str) -> Results:
-    """Numbers, each with its meaning, and words."""
+    """Builds a dataset of single values: numbers, each with its meaning, and strings."""
     return Results(
         {
             name: ((), value) if isinstance(value, str) else ((), value[0], asdict(value[1]))
@@ -104,3 +110,12 @@ def table_answer(table: pd.DataFrame, along: str, meanings: Mapping[str, Meaning
     columns = {name: (along, table[name].to_numpy(float), asdict(meanings[name])) for name in meanings}
     labels = {name: (along, table[name].to_numpy(str)) for name in table if name not in meanings}
     return Results(columns, coords=labels)
+
+
+def rows_answer(
+    rows: Sequence[Mapping[str, Any]], along: str, meanings: Mapping[str, Meaning], labels: Sequence[str]
+) -> Results:
+    """Builds a dataset from the named keys of plain rows. A missing number is NaN, and a label is empty."""
+    numbers = {name: [row.get(name) for row in rows] for name in meanings}
+    strings = {name: [row.get(name) or "" for row in rows] for name in labels}
+    return table_answer(pd.DataFrame(numbers, dtype=float).assign(**strings), along, meanings)

@@ -11,12 +11,13 @@ import xarray as xr
 
 from memorywall._base import parallel
 from memorywall._base.errors import InputError
-from memorywall.answers.predictions import PREDICTED, prediction_values
+from memorywall.answers.predictions import MEANINGS, prediction_values
 from memorywall.answers.results import Results
 from memorywall.hardware.device import Device
 from memorywall.simulate.prediction import Prediction, predict
 
 MAX_POINTS = 1_000_000
+_PREDICTION_ATTRS = {name: vars(meaning) for name, meaning in MEANINGS.items()}
 
 
 def sweep(function: Callable[..., Any], /, *, in_parallel: bool | None = None, **arguments: Any) -> Results:
@@ -76,7 +77,8 @@ def _variables(answer: Any, function: Callable[..., Any]) -> _Variables:
     if isinstance(answer, Prediction):
         values = prediction_values(answer)
         return {
-            name: _Variable(np.asarray(it), (), PREDICTED.get(name, {})) for name, it in values.items()
+            name: _Variable(np.asarray(value), (), _PREDICTION_ATTRS.get(name, {}))
+            for name, value in values.items()
         }, None
     if not isinstance(answer, Mapping):
         name = getattr(answer, "name", None) or getattr(function, "__name__", "")

@@ -4,16 +4,28 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from memorywall._base.units import SECTOR_BYTES, Dimension, format_quantity
 
+if TYPE_CHECKING:
+    from memorywall.workloads.program import UnknownWork
+
 T = TypeVar("T")
 
-_WIDTH = 100
+_WIDTH, _WIDEST_LABEL, _MOST_NAMES = 100, 48, 10
 _PROGRESS_SECONDS = 5.0
 
 TRAFFIC_HEADINGS = ("L1 loads", "L1 misses", "L2 accesses", "L2 misses", "DRAM reads", "DRAM writes")
+VERDICTS = {True: "yes", False: "no", None: "unknown"}
+
+
+class Answer(Protocol):
+    """A result that a command can print."""
+
+    def to_text(self) -> str: ...
+
+    def to_json(self) -> Mapping[str, Any]: ...
 
 
 def quantity(value: float, dimension: Dimension) -> str:
@@ -25,12 +37,29 @@ def size(value: float) -> str:
 
 
 def figure(value: float) -> str:
-    """Three digits, or a whole number with its thousands marked."""
+    """Formats a number to three digits, or as a whole number with its thousands marked."""
     return f"{value:,.0f}" if 999.5 <= value < 1e15 else f"{value:.3g}"
 
 
 def shown(name: str) -> str:
     return name if name.isprintable() else repr(name)
+
+
+def label(name: str) -> str:
+    """Shortens the name of an operator or a module from its start."""
+    whole = shown(name) or "(outside any module)"
+    return whole if len(whole) <= _WIDEST_LABEL else f"…{whole[1 - _WIDEST_LABEL :]}"
+
+
+def unknown_work(works: Sequence["UnknownWork"]) -> str:
+    """Names the first few items, each with its share of a trace's time, and counts the rest."""
+    names = []
+    for work in works[:_MOST_NAMES]:
+        share = work.measured_share
+        names.append(
+            label(work.name) + ("" if share is None else f" ({100 * share:.3g}% of the measured time)")
+        )
+    return ", ".join(names) + (f" and {len(works) - _MOST_NAMES:,} more" if works[_MOST_NAMES:] else "")
 
 
 def counted(number: float, noun: str) -> str:
@@ -39,7 +68,7 @@ def counted(number: float, noun: str) -> str:
 
 
 def traffic_cells(traffic: Mapping[str, float]) -> list[str]:
-    """Under TRAFFIC_HEADINGS. Sectors are shown as bytes, so that the levels can be compared."""
+    """Gives the cells under TRAFFIC_HEADINGS. Sectors are shown as bytes, so that levels can be compared."""
     from memorywall.simulate.memory.traffic import Traffic
 
     return [size(traffic[key] * (SECTOR_BYTES if key.endswith("sectors") else 1)) for key in Traffic._fields]
@@ -57,17 +86,17 @@ def columns(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 
 def facts(labelled: Mapping[str, str]) -> str:
-    """Labels down the left, and wrapped text beside them."""
+    """Sets labels down the left, with wrapped text beside them."""
     margin = max(map(len, labelled)) + 2
     return "\n".join(
         textwrap.fill(
             text,
             _WIDTH,
-            initial_indent=label.ljust(margin),
+            initial_indent=name.ljust(margin),
             subsequent_indent=" " * margin,
             break_on_hyphens=False,
         )
-        for label, text in labelled.items()
+        for name, text in labelled.items()
     )
 
 

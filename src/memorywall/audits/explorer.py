@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -11,8 +10,11 @@ import pandas as pd
 
 from memorywall._base.parallel import in_parallel
 from memorywall._base.units import SECTOR_BYTES
+from memorywall.answers.llm import answer_llm
 from memorywall.calibrate.validation.holdout import held_out_kernels, held_out_steps
+from memorywall.compendium.study import Study, given, measured, simulated
 from memorywall.hardware.capacity import capacity_of
+from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.device import Device
 from memorywall.records.foreign.model_config import load_model
 from memorywall.records.kinds import COUNTER_METRICS
@@ -20,8 +22,7 @@ from memorywall.simulate.breakdown import seconds_by_bound
 from memorywall.simulate.machines.borrowing import describe_basis, machine_for
 from memorywall.simulate.prediction import Prediction, predict_on
 from memorywall.workloads.kernel import Kernel
-from memorywall.workloads.models.serving import serving_footprint
-from memorywall.workloads.models.step import Step
+from memorywall.workloads.models.step import PHASES, Step
 from memorywall.workloads.models.transformer import GPT2
 
 # Fields of `Times`.
@@ -36,38 +37,100 @@ LIMITS = {
 # The time of the kernels that each limit bounds. These add up to the whole.
 BY_BOUND = {f"{name}_bound": name for name in ("dram", "l2", "l1", "compute", "latency", "power", "launch")}
 _ANSWERS = ["bound_by", "seconds", "footprint_bytes", "fits", "expected_error"]
+_WEIGHTS = ("16-bit", "fp8", "4-bit")
+_MODEL_COLUMNS = [
+    *("model", "weights", "batch", "context", "gpu", "arithmetic", "footprint_bytes", "fits"),
+    *("seconds", "rate", "prompt_seconds", "bound_by", "expected_error", *BY_BOUND),
+]
+_RECORDED = {
+    "seconds": ("s", "Time, warm"),
+    "l2_bytes": ("B", "Asked of L2, cold"),
+    "l2_miss_ratio": ("1", "L2 miss ratio, cold"),
+    "dram_read_bytes": ("B", "Read from DRAM, cold"),
+    "dram_write_bytes": ("B", "Written to DRAM, cold"),
+}
+_MEANINGS = {
+    "footprint_bytes": simulated("B", "Memory that the case takes"),
+    "fits": simulated("1", "1 if that fits in the device's memory, beside the runtime"),
+    "expected_error": simulated("1", "Mean error of the time on the device's held-out records of this kind"),
+    **{column: simulated("s", f"Time of the kernels bound by {it}") for column, it in BY_BOUND.items()},
+}
+_ALONE = {f"{name}_alone": simulated("s", f"Time if the only limit were {it}") for name, it in LIMITS.items()}
 
 
-def tabulate_products(
-    cases: Sequence[tuple[str, int, int, int]],
-    device: Device,
-    times: pd.DataFrame,
-    counters: pd.DataFrame,
+def audit(
+    study: Study,
     *,
-    by_bound: bool = False,
-) -> pd.DataFrame:
-    """A case is a precision, m, n and k. Its `rate` is in FLOP/s."""
+    sides: Sequence[int],
+    rows: Sequence[int],
+    widths: Sequence[int],
+    contexts: Sequence[int],
+    models: Sequence[str],
+    batches: Sequence[int],
+    model_contexts: Sequence[int],
+) -> None:
+    """Adds every case that the explorer page offers. For a CPU, the tables of cases are empty."""
+    study.add_table("basis", pd.DataFrame({"basis": [_basis(study.device)]}))
+    _add_matmuls(study, "squares", [(side, side, side) for side in sides])
+    _add_matmuls(study, "products", list(product(rows, widths, widths)))
+    # Where a device has both 16-bit formats, the steps in fp16 are a table of their own.
+    has_bf16 = "bf16" in _precisions(study.device)
+    _add_gpt2_steps(study, "more_steps", ["fp16"] if has_bf16 else [], contexts)
+    _add_gpt2_steps(study, "steps", ["fp32", "bf16" if has_bf16 else "fp16"], contexts)
+    _add_models(study, models, batches, model_contexts)
+
+
+def _precisions(device: Device) -> Sequence[str]:
+    return device.precisions if device.kind == "gpu" else ()
+
+
+def _basis(device: Device) -> str:
+    if device.kind != "gpu":
+        return f"{device.name} is a CPU, and the model is of GPUs."
+    basis = describe_basis(machine_for(device))
+    if capacity_of(device).is_estimate:
+        basis += " The size of its memory is an estimate, and so is what fits in it."
+    return basis
+
+
+def _add_matmuls(study: Study, name: str, shapes: Sequence[tuple[int, int, int]]) -> None:
+    cases = [(dtype, *shape) for dtype in _precisions(study.device) for shape in sorted(set(shapes))]
     keys = pd.DataFrame(cases, columns=["dtype", "m", "n", "k"])
     kernels = [Kernel("gemm", *case) for case in cases]
-    plain = [rows.query("op == 'gemm' and layout == 'NN' and batch == 1") for rows in (times, counters)]
-    table = _tabulate(keys, kernels, [it.flops for it in kernels], device, *plain, by_bound=by_bound)
-    return _with_split(table, held_out_kernels(keys.assign(batch=1)))
+    plain = "op == 'gemm' and layout == 'NN' and batch == 1"
+    records = [study.read(kind).query(plain) for kind in ("kernel_times", "kernel_counters")]
+    table = _tabulate(keys, kernels, [kernel.flops for kernel in kernels], study.device, *records)
+    study.add_table(
+        name,
+        _with_split(table, held_out_kernels(keys.assign(batch=1))),
+        m=given("1", "Rows of the result"),
+        n=given("1", "Columns of the result"),
+        k=given("1", "Inner size"),
+        **_case_meanings(rate=("FLOP/s", "Rate, warm")),
+    )
 
 
-def tabulate_steps(
-    cases: Sequence[tuple[str, str, str, int]],
-    device: Device,
-    times: pd.DataFrame,
-    counters: pd.DataFrame,
-    *,
-    by_bound: bool = False,
-) -> pd.DataFrame:
-    """A case is a precision, a GPT-2, a phase and a context, for one sequence. Its `rate` is in tokens/s."""
+def _add_gpt2_steps(study: Study, name: str, dtypes: Sequence[str], contexts: Sequence[int]) -> None:
+    """Each case is a step of one sequence."""
+    available = [dtype for dtype in dtypes if dtype in _precisions(study.device)]
+    cases = list(product(available, GPT2, PHASES, sorted(set(contexts))))
     keys = pd.DataFrame(cases, columns=["dtype", "model", "phase", "context"])
     steps = [Step(GPT2[model], dtype, phase, 1, context) for dtype, model, phase, context in cases]
-    single = [rows.query("batch == 1") for rows in (times, counters)]
-    table = _tabulate(keys, steps, [it.tokens for it in steps], device, *single, by_bound=by_bound)
-    return _with_split(table, held_out_steps(keys.assign(batch=1)))
+    records = [study.read(kind).query("batch == 1") for kind in ("step_times", "step_counters")]
+    table = _tabulate(keys, steps, [step.tokens for step in steps], study.device, *records)
+    study.add_table(
+        name,
+        _with_split(table, held_out_steps(keys.assign(batch=1))),
+        context=given("1", "Positions attended to"),
+        **_case_meanings(rate=("1/s", "Tokens processed a second, warm")),
+    )
+
+
+def _case_meanings(rate: tuple[str, str]) -> dict[str, Any]:
+    quantities = _RECORDED | {"rate": rate}
+    predicted = {name: simulated(*meaning) for name, meaning in quantities.items()}
+    recorded = {f"measured_{name}": measured(*meaning) for name, meaning in quantities.items()}
+    return predicted | recorded | _MEANINGS | _ALONE
 
 
 def _tabulate(
@@ -77,15 +140,8 @@ def _tabulate(
     device: Device,
     times: pd.DataFrame,
     counters: pd.DataFrame,
-    *,
-    by_bound: bool,
 ) -> pd.DataFrame:
-    columns = [
-        *_ANSWERS,
-        *(f"{name}_alone" for name in LIMITS),
-        *(BY_BOUND if by_bound else ()),
-        *COUNTER_METRICS,
-    ]
+    columns = [*_ANSWERS, *_ALONE, *BY_BOUND, *COUNTER_METRICS]
     predicted = pd.DataFrame([_answer(work, device) for work in works], columns=columns)
     recorded = _recorded(keys, times, ["seconds"]).join(_recorded(keys, counters, list(COUNTER_METRICS)))
     return keys.join(_derived(predicted, amounts)).join(_derived(recorded, amounts).add_prefix("measured_"))
@@ -97,21 +153,21 @@ def _answer(work: Kernel | Step, device: Device) -> dict[str, Any]:
     return {
         **{name: getattr(warm, name) for name in _ANSWERS},
         **{f"{name}_alone": sum(getattr(cost.times, name) for cost in warm.costs) for name in LIMITS},
-        **time_by_bound(warm),
+        **_time_by_bound(warm),
         **cold.traffic._asdict(),
     }
 
 
-def time_by_bound(prediction: Prediction) -> dict[str, float]:
+def _time_by_bound(prediction: Prediction) -> dict[str, float]:
     seconds = seconds_by_bound(prediction.costs)
     return {column: seconds.get(name, 0.0) for column, name in BY_BOUND.items()}
 
 
 def _recorded(keys: pd.DataFrame, records: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """For each case, the median of its records."""
+    """Gives the median of each case's records."""
     medians = records.groupby(list(keys))[columns].median().to_dict("index")
-    found = [medians.get(case, {}) for case in keys.itertuples(index=False, name=None)]
-    return pd.DataFrame(found, keys.index, columns, dtype=float)
+    rows = [medians.get(case, {}) for case in keys.itertuples(index=False, name=None)]
+    return pd.DataFrame(rows, keys.index, columns, dtype=float)
 
 
 def _derived(table: pd.DataFrame, amounts: Sequence[float]) -> pd.DataFrame:
@@ -126,27 +182,35 @@ def _with_split(table: pd.DataFrame, held_out: pd.Series) -> pd.DataFrame:
     return table.assign(split=np.where(held_out, "held out", "open to fits"))
 
 
-WEIGHTS = ("16-bit", "fp8", "4-bit")
-_COLUMNS = [
-    *("model", "weights", "batch", "context", "gpu", "arithmetic", "footprint_bytes", "fits"),
-    *("seconds", "rate", "prompt_seconds", "bound_by", "expected_error", *BY_BOUND),
-]
-
-
-def describe_gpus(cards: Sequence[Device]) -> pd.DataFrame:
-    rows = [
-        (it.name, capacity_of(it).usable, capacity_of(it).is_estimate, describe_basis(machine_for(it)))
-        for it in cards
+def _add_models(study: Study, models: Sequence[str], batches: Sequence[int], contexts: Sequence[int]) -> None:
+    """These need no records, so the H100's job also works them out for every GPU of the catalogue."""
+    own = study.device
+    others = [load_device(it) for it in device_names() if it != own.name] if own.name == "h100-sxm" else []
+    gpus = [device for device in (own, *others) if device.kind == "gpu"]
+    memories = [
+        (gpu.name, capacity_of(gpu).usable, capacity_of(gpu).is_estimate, describe_basis(machine_for(gpu)))
+        for gpu in gpus
     ]
-    return _with_device(pd.DataFrame(rows, columns=["gpu", "usable_bytes", "memory_is_estimate", "basis"]))
-
-
-def tabulate_models(
-    models: Sequence[str], batches: Sequence[int], contexts: Sequence[int], cards: Sequence[Device]
-) -> pd.DataFrame:
-    """One decode step for each case. A context past a model's limit is left out."""
-    found = in_parallel(lambda it: _rows(*it, batches, contexts, cards), product(models, WEIGHTS))
-    return _with_device(pd.DataFrame([row for rows in found for row in rows], columns=_COLUMNS))
+    # The rows name their own device, so `shared` keeps the job from adding one.
+    study.add_table(
+        "gpus",
+        _with_device(pd.DataFrame(memories, columns=["gpu", "usable_bytes", "memory_is_estimate", "basis"])),
+        shared=True,
+        usable_bytes=given("B", "Memory that work can have"),
+        memory_is_estimate=given("1", "1 if that is an estimate"),
+    )
+    groups = in_parallel(lambda case: _model_rows(*case, batches, contexts, gpus), product(models, _WEIGHTS))
+    study.add_table(
+        "models",
+        _with_device(pd.DataFrame([row for rows in groups for row in rows], columns=_MODEL_COLUMNS)),
+        shared=True,
+        batch=given("1", "Texts that are written at once"),
+        context=given("1", "Tokens in each text"),
+        seconds=simulated("s", "Time of one decode step"),
+        rate=simulated("1/s", "Tokens written a second, over the batch"),
+        prompt_seconds=simulated("s", "Time to read one prompt of that context"),
+        **_MEANINGS,
+    )
 
 
 def _with_device(table: pd.DataFrame) -> pd.DataFrame:
@@ -154,31 +218,32 @@ def _with_device(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(device=table["gpu"])
 
 
-def _rows(
-    name: str, weights: str, batches: Sequence[int], contexts: Sequence[int], cards: Sequence[Device]
+def _model_rows(
+    name: str, weights: str, batches: Sequence[int], contexts: Sequence[int], gpus: Sequence[Device]
 ) -> list[dict[str, Any]]:
+    """Gives one decode step for each case. A context past the model's limit is left out."""
     model, rows = load_model(name), []
-    footprint = cache(lambda step: serving_footprint(step).total)
-    for context in (it for it in contexts if it <= model.max_context):
-        prompts: dict[str, float] = {}
-        for batch, card in product(batches, cards):
-            has = card.product_precisions
-            wide = next((it for it in ("bf16", "fp16") if it in has), "fp32")
+    for context in (length for length in contexts if length <= model.max_context):
+        prompt_seconds: dict[str, float] = {}
+        for batch, gpu in product(batches, gpus):
+            precisions = gpu.product_precisions
+            wide = next((dtype for dtype in ("bf16", "fp16") if dtype in precisions), "fp32")
             dtype, bits = {"16-bit": (wide, None), "fp8": ("fp8", None), "4-bit": (wide, 4)}[weights]
             if weights == "16-bit" and wide == "fp32":
                 continue
-            # Cards with the same arithmetic then share one program.
-            step = Step(model, dtype, "decode", batch, context, bits).within({wide, "fp8"} & set(has))
-            size, machine = footprint(step), machine_for(card)
-            row = {"model": name, "weights": weights, "batch": batch, "context": context, "gpu": card.name}
-            row |= {"arithmetic": dtype if dtype in has else wide, "footprint_bytes": size, "bound_by": ""}
-            rows.append(row | {"fits": capacity_of(card).holds(size)})
-            if not rows[-1]["fits"]:
-                continue
-            if card.name not in prompts:
-                prompts[card.name] = predict_on(replace(step, phase="prefill", batch=1), machine).seconds
-            found = predict_on(step, machine)
-            rows[-1] |= {name: getattr(found, name) for name in ("seconds", "bound_by", "expected_error")}
-            rows[-1] |= {"rate": batch / found.seconds, "prompt_seconds": prompts[card.name]}
-            rows[-1] |= time_by_bound(found)
+            step = Step(model, dtype, "decode", batch, context, bits)
+            answer = answer_llm(step, machine_for(gpu))
+            row = {"model": name, "weights": weights, "batch": batch, "context": context, "gpu": gpu.name}
+            row |= {"arithmetic": dtype if dtype in precisions else wide, "bound_by": ""}
+            # The page has no third verdict, so a tower of unknown size is taken to fit.
+            row |= {"footprint_bytes": answer.footprint.total, "fits": answer.fits is not False}
+            if row["fits"]:
+                if gpu.name not in prompt_seconds:
+                    single = answer_llm(replace(step, batch=1), answer.machine)
+                    prompt_seconds[gpu.name] = single.prefill.seconds
+                decode = answer.decode.prediction
+                row |= {"seconds": decode.seconds, "rate": answer.decode.tokens_per_second}
+                row |= {"bound_by": decode.bound_by, "expected_error": decode.expected_error}
+                row |= {"prompt_seconds": prompt_seconds[gpu.name], **_time_by_bound(decode)}
+            rows.append(row)
     return rows

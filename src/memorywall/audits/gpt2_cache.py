@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from memorywall.answers.generation import describe_generation
+from memorywall.answers.llm import answer_llm
 from memorywall.answers.results import Meaning
 from memorywall.calibrate.validation.holdout import held_out_steps
 from memorywall.calibrate.validation.score import counter_errors, time_errors, with_predictions
@@ -231,14 +231,14 @@ def _budget(study: Study, prompt_tokens: int, first_token_budget: float, next_to
             "memory_bytes": card.dram.capacity,
         }
         if capacity_of(card).holds(size):
-            found = describe_generation(prompt, machine_for(card))
-            first, later = found["prefill"]["seconds"], found["decode"]["seconds"]
-            read = found["decode"]["traffic"]["dram_read_bytes"]
+            answer = answer_llm(prompt, machine_for(card))
+            first, later = answer.prefill.seconds, answer.decode.seconds
+            read = answer.decode.prediction.traffic.dram_read_bytes
             row |= {
                 "verdict": "meets"
                 if first <= first_token_budget and later <= next_token_budget
                 else "too slow",
-                "bound_by": found["decode"]["bound_by"],
+                "bound_by": answer.decode.prediction.bound_by,
                 "first_token_seconds": first,
                 "next_token_seconds": later,
                 "bytes_per_token": read,
@@ -263,14 +263,14 @@ def _smallest_card(study: Study) -> None:
     """The scorecard needs cases that no parameter moves: the smallest model on the smallest card, in fp32."""
     nano, rows = load_device("jetson-orin-nano-8gb"), []
     for case, (phase, context) in _CASES.items() if _has_fixed_cases(study) else ():
-        found = predict(Step(GPT2["gpt2"], "fp32", phase, 1, context), nano)
-        moved = found.traffic.dram_read_bytes + found.traffic.dram_write_bytes
-        in_products = sum(it.seconds for it in found.costs if it.call.kernel.op in ("gemm", "linear"))
+        prediction = predict(Step(GPT2["gpt2"], "fp32", phase, 1, context), nano)
+        moved = prediction.traffic.dram_read_bytes + prediction.traffic.dram_write_bytes
+        in_matmuls = sum(it.seconds for it in prediction.costs if it.call.kernel.op in ("gemm", "linear"))
         shares = (
-            moved / nano.dram.bandwidth / found.seconds,
-            in_products / sum(it.seconds for it in found.costs),
+            moved / nano.dram.bandwidth / prediction.seconds,
+            in_matmuls / sum(it.seconds for it in prediction.costs),
         )
-        rows.append((case, found.seconds, found.footprint_bytes / nano.dram.capacity, *shares))
+        rows.append((case, prediction.seconds, prediction.footprint_bytes / nano.dram.capacity, *shares))
 
     meanings = {
         "seconds": simulated("s", "Time of a step of the smallest GPT-2 on the Jetson Orin Nano"),

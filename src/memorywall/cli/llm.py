@@ -1,6 +1,5 @@
 """`memorywall llm`: whether a language model fits a device, and how fast it runs there."""
 
-import json
 import math
 from enum import StrEnum
 from pathlib import Path
@@ -10,17 +9,20 @@ import typer
 
 from memorywall._base.errors import InputError
 from memorywall.answers import text
-from memorywall.cli import llm_text
-from memorywall.cli.model_options import (
+from memorywall.cli.options import (
     BatchOption,
     ContextOption,
+    DeviceOption,
     GpusOption,
+    JsonOption,
     KvDtypeOption,
+    LoadOption,
     ModelDtypeOption,
+    PricesOption,
     WeightBitsOption,
-    prompt_of,
+    prefill_step,
+    print_answer,
 )
-from memorywall.cli.options import DeviceOption, JsonOption, LoadOption, PricesOption
 
 
 class Grouping(StrEnum):
@@ -59,12 +61,11 @@ def llm(
     load: LoadOption = None,
 ) -> None:
     """Say whether a model fits, its time to the first token, its tokens per second, and what bounds each."""
-    from memorywall.answers.generation import describe_generation, speeds_by_batch
-    from memorywall.answers.remedies import remedies
+    from memorywall.answers.llm import answer_llm
     from memorywall.hardware.catalogue import load_device
     from memorywall.simulate.machines.borrowing import machine_for
 
-    prompt = prompt_of(
+    prompt = prefill_step(
         model,
         dtype=dtype,
         batch=batch,
@@ -74,22 +75,22 @@ def llm(
         gpus=gpus,
     )
     machine = machine_for(card := load_device(device))
-    price = _hourly(card.name, price, prices)
-    groupings = [grouping.value for grouping in dict.fromkeys(by or ())]
-    found = describe_generation(prompt, machine, groupings, price, load and load.value)
-    found["would_fit_with"] = remedies(prompt, card) if found["fits"] is False else []
-    if batches:
-        found["batches"] = speeds_by_batch(
-            prompt, machine, found["largest_batch"], price, load and load.value
-        )
-    print(json.dumps(found, indent=2) if as_json else llm_text.report(found, prompt, card, groupings))
-    if found["fits"] is False:
+    answer = answer_llm(
+        prompt,
+        machine,
+        load=load and load.value,
+        price_per_hour=_price_per_hour(card.name, price, prices),
+        groupings=[grouping.value for grouping in by or ()],
+        shows_batches=batches,
+    )
+    print_answer(answer, as_json)
+    if answer.fits is False:
         text.tell(
             f"Warning: the model does not fit in the memory of {card.name}. The times assume that it does."
         )
 
 
-def _hourly(device: str, price: float | None, prices: Path | None) -> float | None:
+def _price_per_hour(device: str, price: float | None, prices: Path | None) -> float | None:
     from memorywall.records.tables.prices import read_prices
 
     if price is not None and (prices or not 0 <= price < math.inf):

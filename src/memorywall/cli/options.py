@@ -1,15 +1,22 @@
 """The arguments and options that the predicting commands share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from memorywall._base.errors import InputError
+from memorywall.answers.text import Answer
 from memorywall.workloads.kernel import FieldError
+
+if TYPE_CHECKING:
+    from memorywall.workloads.models.step import Step
+
+_DEFAULT_CONTEXT = 512
 
 
 class CacheMode(StrEnum):
@@ -56,6 +63,34 @@ ForceOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, in seconds, bytes and FLOP/s.")]
 
+# These say how a language model is run.
+ModelDtypeOption = Annotated[
+    str | None,
+    typer.Option(
+        "--dtype", help="fp32, tf32, bf16, fp16, fp8 or fp4.", show_default="as the model's file says"
+    ),
+]
+KvDtypeOption = Annotated[
+    str | None, typer.Option(help="The precision of the KV cache, such as fp8.", show_default=False)
+]
+WeightBitsOption = Annotated[
+    int | None, typer.Option(help="8 or 4: quantise the blocks' matrices.", show_default=False)
+]
+BatchOption = Annotated[int | None, typer.Option(help="Sequences generated together.", show_default="1")]
+ContextOption = Annotated[
+    int | None,
+    typer.Option(
+        help="Tokens in the prompt.", show_default=f"{_DEFAULT_CONTEXT}, or the model's limit if that is less"
+    ),
+]
+GpusOption = Annotated[
+    int | None, typer.Option(help="GPUs of one machine that share out each layer.", show_default="1")
+]
+
+
+def print_answer(answer: Answer, as_json: bool) -> None:
+    print(json.dumps(answer.to_json(), indent=2) if as_json else answer.to_text())
+
 
 @contextmanager
 def blame_options() -> Iterator[None]:
@@ -68,8 +103,20 @@ def blame_options() -> Iterator[None]:
         raise InputError(f"{name}: {error.problem}") from None
 
 
+def prefill_step(model: str, **options: str | int | None) -> "Step":
+    """Builds the prefill that the options describe. One that was left out is None."""
+    from memorywall.records.foreign.model_config import load_model
+    from memorywall.workloads.models.step import AUTO, Step
+
+    shape = load_model(model)
+    usual = {"dtype": AUTO, "batch": 1, "context": min(_DEFAULT_CONTEXT, shape.max_context)}
+    given = {name: value for name, value in options.items() if value is not None}
+    with blame_options():
+        return Step(shape, phase="prefill", **(usual | given))  # type: ignore[arg-type]
+
+
 def allows_tf32(dtype: str | None) -> bool:
-    """All that --dtype can say of a PyTorch program."""
+    """Reads --dtype for a PyTorch program, where it can only allow tf32."""
     if (name := (dtype or "fp32").lower()) not in ("fp32", "tf32"):
         raise InputError(
             f"--dtype: a program keeps its own precisions. For {dtype}, change it and capture it again. "

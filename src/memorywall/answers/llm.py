@@ -1,0 +1,310 @@
+"""Whether a language model fits a GPU, and how fast it runs: a prefill, then a decode step for each token."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memorywall.answers import llm_text
+from memorywall.answers.remedies import Change, remedies
+from memorywall.hardware.capacity import Capacity, capacity_of
+from memorywall.hardware.catalogue import load_device
+from memorywall.hardware.device import Device
+from memorywall.records.foreign.model_config import load_model
+from memorywall.simulate.breakdown import Summary, per_kernel, per_layer, per_tensor, seconds_by_bound
+from memorywall.simulate.machines.borrowing import describe_basis, machine_for
+from memorywall.simulate.machines.machine import Machine
+from memorywall.simulate.prediction import Prediction, predict_on
+from memorywall.workloads.models.serving import largest_batch, serving_footprint
+from memorywall.workloads.models.step import AUTO, Step, active_parameter_count, parameter_count
+from memorywall.workloads.models.transformer import Transformer
+from memorywall.workloads.program import Footprint
+
+if TYPE_CHECKING:
+    from memorywall.answers.results import Results
+
+SECONDS_PER_HOUR = 3600
+GROUPINGS = {"kernel": per_kernel, "layer": per_layer, "tensor": per_tensor}
+_MILLION = 1e6
+# GPUs with the same precisions share a footprint, and a table asks for it on each of them.
+_footprint_of = lru_cache(maxsize=256)(serving_footprint)
+
+
+@dataclass(frozen=True)
+class Precisions:
+    """The formats that a step runs in. `weights` and `products` are those of its quantised matmuls."""
+
+    weights: list[str]
+    products: list[str]
+    activations: str
+    kv_cache: str
+    from_file: bool
+
+    @classmethod
+    def of(cls, step: Step) -> "Precisions":
+        formats = step.model.weight_formats if step.as_stored else {step.block_format} - {None}
+        stored = sorted({it.alias or it.precision for it in formats if it})
+        narrow = {it.precision for it in formats if it and it.narrow_inputs} & set(step.narrow_products)
+        wide = step.wide_dtype
+        return cls(stored or [wide], sorted(narrow) or [wide], wide, step.cache_dtype, step.as_stored)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One simulated prefill or decode step. Its traffic is that of one GPU."""
+
+    step: Step
+    prediction: Prediction
+    price_per_hour: float | None  # of one GPU
+
+    @property
+    def seconds(self) -> float:
+        return self.prediction.seconds
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.step.tokens / self.seconds
+
+    @property
+    def cost_per_million_tokens(self) -> float | None:
+        if self.price_per_hour is None:
+            return None
+        cost = self.step.gpus * self.price_per_hour * self.seconds / SECONDS_PER_HOUR
+        return cost / self.step.tokens * _MILLION
+
+    @property
+    def seconds_by_bound(self) -> dict[str, float]:
+        return seconds_by_bound(self.prediction.costs)
+
+    def per(self, grouping: str) -> list[Summary]:
+        """Sums the time and traffic for each kernel, layer or tensor."""
+        return GROUPINGS[grouping](self.prediction.costs)
+
+    def to_json(self, groupings: Sequence[str]) -> dict[str, Any]:
+        return {
+            "seconds": self.seconds,
+            "tokens_per_second": self.tokens_per_second,
+            "cost_per_million_tokens": self.cost_per_million_tokens,
+            "load": self.prediction.load,
+            "bound_by": self.prediction.bound_by,
+            "seconds_by_bound": self.seconds_by_bound,
+            "calls": len(self.prediction.costs),
+            "traffic": self.prediction.traffic._asdict(),
+            "expected_error": self.prediction.expected_error,
+            **{f"per_{grouping}": self.per(grouping) for grouping in groupings},
+        }
+
+
+@dataclass(frozen=True)
+class BatchSpeed:
+    """The speed and cost of decoding at one batch size."""
+
+    batch: int
+    tokens_per_second_per_user: float
+    tokens_per_second: float
+    cost_per_million_tokens: float | None
+    bound_by: str
+
+
+@dataclass(frozen=True)
+class LlmAnswer:
+    """A language model on one machine. Each simulation and search runs when its result is first read."""
+
+    step: Step  # as this GPU runs it; its phase does not matter
+    machine: Machine
+    capacity: Capacity
+    footprint: Footprint  # on each GPU
+    fits: bool | None  # None if that depends on a tower of unknown size
+    fits_caveats: list[str]
+    unmeasured: list[str]  # what the model has that no measured step had
+    basis: str  # where the constants come from
+    load: str | None
+    price_per_hour: float | None  # of one GPU
+    groupings: tuple[str, ...]  # the tables of traffic that the text and JSON add
+    shows_batches: bool
+
+    @cached_property
+    def prefill(self) -> Phase:
+        return self._simulate(replace(self.step, phase="prefill"))
+
+    @cached_property
+    def decode(self) -> Phase:
+        return self._simulate(replace(self.step, phase="decode"))
+
+    @cached_property
+    def largest_batch(self) -> int:
+        return largest_batch(self.step, self.capacity.usable)
+
+    @cached_property
+    def would_fit_with(self) -> list[Change]:
+        return remedies(self.step, self.machine.device) if self.fits is False else []
+
+    @cached_property
+    def batches(self) -> list[BatchSpeed]:
+        """The speed of decoding at each power of two, and at the largest batch size that fits."""
+        powers = (2**power for power in range(self.largest_batch.bit_length()))
+        speeds = []
+        for batch in dict.fromkeys([*powers, max(self.largest_batch, 1)]):
+            decode = self._simulate(replace(self.step, phase="decode", batch=batch))
+            cost, bound_by = decode.cost_per_million_tokens, decode.prediction.bound_by
+            speeds.append(BatchSpeed(batch, 1 / decode.seconds, decode.tokens_per_second, cost, bound_by))
+        return speeds
+
+    @property
+    def device(self) -> str:
+        return self.machine.device.name
+
+    @property
+    def dtype(self) -> str:
+        return self.step.wide_dtype if self.step.dtype == AUTO else self.step.dtype
+
+    @property
+    def precisions(self) -> Precisions:
+        return Precisions.of(self.step)
+
+    @property
+    def parameters(self) -> int:
+        return parameter_count(self.step.model)
+
+    @property
+    def active_parameters(self) -> int:
+        return active_parameter_count(self.step.model)
+
+    @property
+    def tower_parameters(self) -> int:
+        return sum(tower.matrices + tower.others for tower in self.step.model.towers)
+
+    @property
+    def total_footprint(self) -> Footprint:
+        """The memory that all the GPUs hold together."""
+        return Footprint(*(self.step.gpus * size for size in self.footprint))
+
+    def _simulate(self, step: Step) -> Phase:
+        return Phase(step, predict_on(step, self.machine, load=self.load), self.price_per_hour)
+
+    def to_text(self) -> str:
+        return llm_text.report(self)
+
+    def to_json(self) -> dict[str, Any]:
+        batches = {"batches": [asdict(speed) for speed in self.batches]} if self.shows_batches else {}
+        return self.summary_json() | {"would_fit_with": self.would_fit_with} | batches
+
+    def summary_json(self) -> dict[str, Any]:
+        """Gives the JSON of this case alone, without the searches for other cases."""
+        step, footprint = self.step, self.total_footprint
+        phases = {"prefill": self.prefill, "decode": self.decode}
+        return {
+            "model": step.model.name,
+            "parameters": self.parameters,
+            "tower_parameters": self.tower_parameters,
+            "active_parameters": self.active_parameters,
+            "device": self.device,
+            "dtype": self.dtype,
+            "precisions": asdict(self.precisions),
+            "weight_bits": step.weight_bits,
+            "batch": step.batch,
+            "context": step.context,
+            "gpus": step.gpus,
+            "fits": self.fits,
+            "fits_caveats": self.fits_caveats,
+            "footprint_bytes": footprint._asdict() | {"total": footprint.total},
+            "footprint_bytes_per_gpu": self.footprint.total,
+            **self.capacity.as_json(),
+            "largest_batch": self.largest_batch,
+            "time_to_first_token_seconds": self.prefill.seconds,
+            "tokens_per_second": self.decode.tokens_per_second,
+            "tokens_per_second_per_user": 1 / self.decode.seconds,
+            "price_per_hour": self.price_per_hour,
+            "cost_per_million_tokens": self.decode.cost_per_million_tokens,
+            **{name: phase.to_json(self.groupings) for name, phase in phases.items()},
+            "unmeasured": self.unmeasured,
+            "basis": self.basis,
+            "remarks": list(step.model.remarks),
+        }
+
+    def to_xarray(self, *, with_prefill: bool = True) -> "Results":
+        """Gives the memory, the decode step and the time to the first token. Bytes are over all the GPUs."""
+        from memorywall.answers.results import given, one_answer, simulated
+
+        decode, footprint = self.decode.prediction, self.total_footprint
+        link_seconds = sum(cost.times.link for cost in decode.costs)
+        bytes_per_token = self.step.gpus * decode.traffic.dram_read_bytes / self.step.batch
+        results = one_answer(
+            parameters=(self.parameters, given("1", "Parameters")),
+            active_parameters=(self.active_parameters, given("1", "Parameters that one token uses")),
+            weight_bytes=(footprint.weights, simulated("B", "Weights")),
+            kv_cache_bytes=(footprint.kv_cache, simulated("B", "KV cache")),
+            fits=(self.fits, simulated("1", "Whether it fits")),
+            largest_batch=(self.largest_batch, simulated("1", "Most sequences that fit")),
+            seconds=(decode.seconds, simulated("s", "Time of a step")),
+            link_seconds=(link_seconds, simulated("s", "Time of its all-reduces")),
+            tokens_per_second=(
+                self.decode.tokens_per_second,
+                simulated("1/s", "Tokens a second, over the batch"),
+            ),
+            bytes_per_token=(bytes_per_token, simulated("B", "Read from DRAM for each token")),
+            bound_by=decode.bound_by,
+        )
+        if self.fits_caveats:
+            results["fits_caveats"] = " ".join(self.fits_caveats)
+        errors = {"expected_error": decode.expected_error}
+        if with_prefill:
+            meaning = simulated("s", "Time to the first token")
+            results["time_to_first_token_seconds"] = (), self.prefill.seconds, asdict(meaning)
+            errors["prefill_expected_error"] = self.prefill.prediction.expected_error
+        return results.with_caveats(
+            basis=self.basis,
+            unmeasured=", ".join(self.unmeasured),
+            remarks=" ".join(self.step.model.remarks),
+            memory_is_estimate=self.capacity.is_estimate,
+            **errors,
+        )
+
+
+def answer_llm(
+    step: Step,
+    machine: Machine,
+    *,
+    load: str | None = None,
+    price_per_hour: float | None = None,
+    groupings: Sequence[str] = (),
+    shows_batches: bool = False,
+) -> LlmAnswer:
+    """Answers for the model, precisions, batch size and context of `step`, in both phases."""
+    step, capacity = step.within(machine.device.product_precisions), capacity_of(machine.device)
+    footprint = _footprint_of(step)
+    return LlmAnswer(
+        step=step,
+        machine=machine,
+        capacity=capacity,
+        footprint=footprint,
+        fits=step.verdict(capacity.holds(footprint.total)),
+        fits_caveats=step.caveats,
+        unmeasured=step.unmeasured,
+        basis=describe_basis(machine),
+        load=load,
+        price_per_hour=price_per_hour,
+        groupings=tuple(dict.fromkeys(groupings)),
+        shows_batches=shows_batches,
+    )
+
+
+def decoding(
+    model: str | Path | Transformer,
+    device: str | Path | Device,
+    *,
+    batch: int = 1,
+    context: int = 512,
+    dtype: str = AUTO,
+    weight_bits: int | None = None,
+    kv_dtype: str | None = None,
+    gpus: int = 1,
+) -> "Results":
+    """Says whether a model fits, and what one decode step costs. Bytes are totals over the GPUs.
+
+    `fits` is None where that depends on a tower of unknown size. The attributes give the basis and the error.
+    """
+    shape, card = model if isinstance(model, Transformer) else load_model(model), load_device(device)
+    step = Step(shape, dtype, "decode", batch, context, weight_bits, kv_dtype=kv_dtype, gpus=gpus)
+    return answer_llm(step, machine_for(card)).to_xarray(with_prefill=False)
