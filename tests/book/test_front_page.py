@@ -10,7 +10,7 @@ import pytest
 from memorywall.audits.scorecard.claim import rows_of
 from memorywall.audits.scorecard.table import SOURCES, scorecard, tally
 from memorywall.compendium.dataset import read_table
-from memorywall.figures.headline import calls_under_the_roof
+from memorywall.figures.gemm_memory_wall import calls_under_the_roof
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text(encoding="utf-8")

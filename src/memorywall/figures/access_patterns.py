@@ -17,7 +17,7 @@ _MOVED = Axis("Bytes moved for each byte used", ticks=[1, 2, 4, 8, 16])
 
 
 def kernels_of(results: xr.DataTree, device: str) -> pd.DataFrame:
-    """With each kernel's name in the chapter, and its traffic in bytes."""
+    """Returns the kernels, each with its name in the chapter and its traffic in bytes."""
     rows = read_table(results, "kernels")
     rows = rows[rows["device"] == device].eval("stride = source_elements / elements")
     rows["name"] = [_name(row.pattern, row.stride, row.source_elements) for row in rows.itertuples()]

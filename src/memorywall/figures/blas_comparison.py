@@ -166,7 +166,7 @@ def device_column(rows: pd.DataFrame) -> dict[str, Column | str]:
 
 
 def score_table(results: xr.DataTree) -> HTML:
-    """For each routine, who wins at how many sizes, and the ratio at the largest."""
+    """Shows which library wins each routine at how many sizes, and the ratio at the largest."""
     duels = read_table(results, "duels").sort_values("n", kind="stable")
     duels = duels.assign(order=duels["routine"].map(list(ROUTINES).index), **pd.get_dummies(duels["winner"]))
     duels = duels.reindex(columns=duels.columns.union(["nvidia", "magma", "tie"]), fill_value=False)

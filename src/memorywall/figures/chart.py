@@ -71,7 +71,7 @@ def _thinned(points: np.ndarray, most: int) -> np.ndarray:
 
 
 def _distances(centres: np.ndarray, half: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """From the box round each centre to each point."""
+    """Returns the distance from the box round each centre to each point."""
     return np.linalg.norm((np.abs(centres[:, None] - points) - half).clip(0), axis=2)
 
 
@@ -89,7 +89,7 @@ _MOST_LABELS, _LONGEST_LABEL = 6, 36
 
 
 def devices_shown(results: xr.DataTree) -> list[str]:
-    """As many of a study's devices as a figure can hold. Tables and the dataset have them all."""
+    """Lists as many of a study's devices as a figure can hold. Tables and the dataset have them all."""
     return [str(device) for device in results.dataset["device"].values[:_MOST_DEVICES]]
 
 

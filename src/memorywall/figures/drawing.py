@@ -30,9 +30,13 @@ _ROUNDS = 3
 
 
 def slant_crowded_ticks(axes: Axes) -> bool:
-    """Says whether it did, since the figure must then be laid out again."""
+    """Slants tick labels that overlap. Returns whether it did, since the figure then needs a new layout."""
     low, high = sorted(axes.get_xlim())
-    labels = [it for it in axes.get_xticklabels() if it.get_text() and low <= it.get_position()[0] <= high]
+    labels = [
+        label
+        for label in axes.get_xticklabels()
+        if label.get_text() and low <= label.get_position()[0] <= high
+    ]
     boxes = [label.get_window_extent().padded(_MARGIN_PIXELS) for label in labels]
     crowded = any(left.overlaps(right) for left, right in pairwise(boxes))
     if crowded:
@@ -69,7 +73,7 @@ def spread_notes(axes: Axes) -> None:
 
 
 def _move(note: Annotation, place: tuple[tuple[int, int], str]) -> np.ndarray:
-    """Gives the two corners of the note there."""
+    """Moves the note to a place, and returns its two corners there."""
     note.set(position=place[0], horizontalalignment=place[1])
     return note.get_window_extent().padded(_MARGIN_PIXELS / 2).get_points()
 
@@ -98,7 +102,7 @@ class Drawing(ABC):
 
     @property
     def width(self) -> float:
-        """In inches."""
+        """The figure's width is in inches."""
         return self._width or (3.9 if self.narrow else 7.4)
 
     @property

@@ -36,7 +36,7 @@ def show_explorer(results: xr.DataTree) -> HTML:
         tables[name] = table.drop(columns="device").rename(columns={"gpu": "device"})
     content = {
         "devices": [
-            {"name": it, "colour": colours[it], "basis": basis[it], "drawn": it in drawn} for it in gpus
+            {"name": gpu, "colour": colours[gpu], "basis": basis[gpu], "drawn": gpu in drawn} for gpu in gpus
         ],
         "bounds": BOUNDS,
         "tables": {name: _columns(table, is_long=name == "models") for name, table in tables.items()},

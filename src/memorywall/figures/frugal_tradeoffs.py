@@ -32,7 +32,7 @@ def _table(results: xr.DataTree, name: str, device: str) -> pd.DataFrame:
 
 def _titled(table: pd.DataFrame) -> pd.DataFrame:
     table = table.sort_values(["workload", "parts"], kind="stable")
-    return table.assign(title=[title(it.workload, it.size, it.parts) for it in table.itertuples()])
+    return table.assign(title=[title(row.workload, row.size, row.parts) for row in table.itertuples()])
 
 
 def frontiers(results: xr.DataTree, device: str, ticks: Sequence[float] = ()) -> Chart:
@@ -57,11 +57,13 @@ def frontiers(results: xr.DataTree, device: str, ticks: Sequence[float] = ()) ->
 
 def order(results: xr.DataTree, device: str) -> Chart:
     chart = Chart(_KEPT, Axis("Time added", "%", log=False, limits=(-0.02, 0.5)))
-    found = _table(results, "frontiers", device).query("workload == 'cholesky' and link == 'measured link'")
+    reordered = _table(results, "frontiers", device).query(
+        "workload == 'cholesky' and link == 'measured link'"
+    )
     runs = _table(results, "runs", device).query("workload == 'cholesky' and capped != 'nothing'")
     for rows, origin, label, colour in (
         (_table(results, "program_order", device), "simulated", "program order", GREY),
-        (found, "simulated", "the planner's order", device_colour(device)),
+        (reordered, "simulated", "the planner's order", device_colour(device)),
         (runs, "measured", "the planner's order", device_colour(device)),
     ):
         chart.draw(1 - rows["saving"], rows["overhead"], origin, label, colour, cases=rows.filter(_RUN))
@@ -131,7 +133,10 @@ class _Timeline(Drawing):
         colours = dict(zip(_LANES, self._colours, strict=True))
         busy = [kind for kind in _LANES if (events["kind"] == kind).any()]
         for row, kind in enumerate(busy):
-            spans = [(it.start, it.end - it.start) for it in events[events["kind"] == kind].itertuples()]
+            spans = [
+                (event.start, event.end - event.start)
+                for event in events[events["kind"] == kind].itertuples()
+            ]
             lanes.broken_barh(spans, (row - 0.35, 0.7), facecolor=colours[kind], edgecolor="w", linewidth=0.6)
         lanes.set_yticks(range(len(busy)), [_LANES[kind] for kind in busy])
         lanes.set_title("simulated", loc="right")

@@ -95,7 +95,7 @@ def thresholds_by_system(results: xr.DataTree) -> Chart:
 
 
 def modelled_against_measured(results: xr.DataTree, device: str) -> Chart:
-    x, y = (_threshold_axis(f"{it} threshold d", (10, 100, 1000)) for it in ("Measured", "Modelled"))
+    x, y = (_threshold_axis(f"{origin} threshold d", (10, 100, 1000)) for origin in ("Measured", "Modelled"))
     chart = Chart(x, y, dot_scale=0.7)
     rows = read_table(results, "thresholds").query("device == @device and library != 'faster'")
     for op, of in rows.groupby("op"):

@@ -21,7 +21,7 @@ from memorywall.compendium.dependencies import PACKAGE
 from memorywall.compendium.layout import DATASET, DATASET_VARIABLE, ROOT_VARIABLE, STUDY_VARIABLE, find_root
 from memorywall.compendium.parameters import code_cells
 from memorywall.figures.drawing import Drawing
-from memorywall.figures.sketch import Sketch
+from memorywall.figures.mechanisms import Sketch
 
 # The scale, format and heading of a column, as in (1e9, ",.0f", "Latency, ns").
 Column = tuple[float, str, str]
@@ -71,15 +71,15 @@ def show_table(table: pd.DataFrame, **columns: Column | str) -> HTML:
 
 
 def show_sideways(table: pd.DataFrame, heads: str, corner: str = "", /, **columns: Column | str) -> HTML:
-    """As `show_table`, turned so that each row becomes a column, headed by its value of `heads`.
+    """Shows a table turned so that each row becomes a column, headed by its value of `heads`.
 
     A few cases with many values each then fit a phone.
     """
     head = f'<th class="text">{escape(corner)}</th>'
-    head += "".join(f'<th class="number">{escape(str(it))}</th>' for it in table[heads])
+    head += "".join(f'<th class="number">{escape(str(value))}</th>' for value in table[heads])
     body = "".join(
         f'<tr><td class="text">{escape(_heading(column))}</td>'
-        + "".join(f'<td class="number">{escape(_text(it, column))}</td>' for it in table[name])
+        + "".join(f'<td class="number">{escape(_text(value, column))}</td>' for value in table[name])
         + "</tr>"
         for name, column in columns.items()
     )
@@ -99,9 +99,13 @@ def _text(value: Any, column: Column | str) -> str:
 def _row(tag: str, cells: Mapping[str, str], columns: Mapping[str, Column | str]) -> str:
     kinds = {name: "text" if isinstance(column, str) else "number" for name, column in columns.items()}
     if tag == "td":
-        kinds |= {it: "text short" for it in cells if kinds[it] == "text" and len(cells[it]) <= _SHORT_TEXT}
+        kinds |= {
+            name: "text short" for name in cells if kinds[name] == "text" and len(cells[name]) <= _SHORT_TEXT
+        }
     return (
-        "<tr>" + "".join(f'<{tag} class="{kinds[it]}">{_html(cells[it])}</{tag}>' for it in cells) + "</tr>"
+        "<tr>"
+        + "".join(f'<{tag} class="{kinds[name]}">{_html(cells[name])}</{tag}>' for name in cells)
+        + "</tr>"
     )
 
 
@@ -128,5 +132,7 @@ def show_source(file: str, name: str) -> Markdown:
 
 
 def _function(text: str, name: str) -> str:
-    found = (it for it in ast.parse(text).body if isinstance(it, ast.FunctionDef) and it.name == name)
-    return "".join(ast.get_source_segment(text, function) or "" for function in found)
+    functions = (
+        node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef) and node.name == name
+    )
+    return "".join(ast.get_source_segment(text, function) or "" for function in functions)

@@ -22,7 +22,7 @@ def show_tally(counts: pd.DataFrame) -> HTML:
     """Verdicts run down the side, since their names are too long for the headings of a phone's columns."""
     *sources, total = counts.index
     links = [f'<a href="#{_anchor(source)}">{escape(source.split()[0])}</a>' for source in sources]
-    head = "".join(f'<th scope="col">{it}</th>' for it in ("Verdict", *links, total))
+    head = "".join(f'<th scope="col">{heading}</th>' for heading in ("Verdict", *links, total))
     columns = {name: counts[kind] for kind, name in _COUNTED.items()} | {"Claims": counts.sum(axis=1)}
     rows = "".join(
         f'<tr><th scope="row">{name}</th>{"".join(f"<td>{it}</td>" for it in column)}</tr>'
@@ -32,7 +32,9 @@ def show_tally(counts: pd.DataFrame) -> HTML:
 
 
 def show_scorecard(card: pd.DataFrame) -> HTML:
-    head = "".join(f'<th scope="col">{it}</th>' for it in ("Published", "Found, and how", "Verdict"))
+    head = "".join(
+        f'<th scope="col">{heading}</th>' for heading in ("Published", "Found, and how", "Verdict")
+    )
     bodies = "".join(
         f'<tbody id="{_anchor(source)}"><tr><th colspan="3" scope="rowgroup">'
         f"{escape(claims['subject'].iloc[0])}<small>{escape(source)}</small></th></tr>"

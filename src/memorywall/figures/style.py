@@ -64,7 +64,7 @@ def device_colour(name: str, taken: Collection[str] = ()) -> str:
 
 
 def series_colours(count: int) -> list[str]:
-    """For series that are not devices: dark to light, so that their order reads in grey too."""
+    """Returns colours for series that are not devices: dark to light, so that their order reads in grey."""
     ramp = mpl.colormaps["inferno"]
     return [mpl.colors.to_hex(ramp(0.08 + 0.77 * index / max(count - 1, 1))) for index in range(count)]
 

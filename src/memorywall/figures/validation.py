@@ -68,7 +68,7 @@ def dram_reads(results: xr.DataTree) -> Chart:
     chart = Chart(Axis("Predicted reads / inputs"), Axis("Measured reads / inputs"))
     for device, rows in _headline(results, "counters").items():
         predicted, measured = (
-            rows[it] / rows["input_bytes"] for it in ("predicted_dram_read_bytes", "dram_read_bytes")
+            rows[column] / rows["input_bytes"] for column in ("predicted_dram_read_bytes", "dram_read_bytes")
         )
         _against(chart, rows, predicted, measured, device)
     return chart

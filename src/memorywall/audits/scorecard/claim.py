@@ -1,17 +1,22 @@
-"""A claim, the evidence for it, and the verdict that follows."""
+"""A claim, the tolerance that checks it, and the verdict that follows.
+
+The wording of a claim picks its tolerance, and no claim has a number of its own.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from memorywall._base.errors import InputError
-from memorywall.audits.scorecard.rules import Check
 from memorywall.compendium.dataset import read_table
 
+MARGIN = 0.1
+FAR = 2
 REPRODUCED, RECHECKED, DIFFERS, UNCHECKED = VERDICTS = (
     "reproduced",
     "arithmetic rechecked",
@@ -22,6 +27,69 @@ H100, H200, A100 = "h100-sxm", "h200-sxm", "a100-sxm-40gb"
 Studies = Mapping[str, xr.DataTree]
 # A study, and a heading of its chapter.
 Section = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One value for each case of a claim. It holds only if all of them lie in the closed range."""
+
+    tolerance: str
+    values: ArrayLike
+    low: float = -np.inf
+    high: float = np.inf
+
+    @property
+    def is_answered(self) -> bool:
+        values = np.asarray(self.values, dtype=float)
+        return values.size > 0 and not np.isnan(values).any()
+
+    @property
+    def holds(self) -> bool:
+        values = np.asarray(self.values, dtype=float)
+        return bool(((self.low <= values) & (values <= self.high)).all())
+
+
+def as_printed(result: ArrayLike, published: ArrayLike, last_digit: ArrayLike = 1) -> Check:
+    """`last_digit` is the place value of the last digit that was printed."""
+    # Rounded, so that floating-point dust cannot push an exact half over the edge.
+    digits_off = np.round(np.subtract(result, published) / last_digit, 6)
+    return Check("as printed", digits_off, -0.5, 0.5)
+
+
+def near(result: ArrayLike, published: ArrayLike) -> Check:
+    return Check(f"within {MARGIN:.0%}", np.divide(result, published), 1 - MARGIN, 1 + MARGIN)
+
+
+def at_least(result: ArrayLike, floor: ArrayLike) -> Check:
+    return Check("never below", np.subtract(result, floor), low=0)
+
+
+def at_most(result: ArrayLike, ceiling: ArrayLike) -> Check:
+    return Check("never above", np.subtract(result, ceiling), high=0)
+
+
+def none(count: ArrayLike) -> Check:
+    return Check("no exception", count, 0, 0)
+
+
+def some(count: int) -> Check:
+    return Check("one case or more", count, low=1)
+
+
+def more(ratio: ArrayLike) -> Check:
+    return Check(f"by {MARGIN:.0%} or more", ratio, low=1 + MARGIN)
+
+
+def far_more(ratio: ArrayLike) -> Check:
+    return Check(f"{FAR} times or more", ratio, low=FAR)
+
+
+def most(share: ArrayLike) -> Check:
+    return Check("over half", share, low=np.nextafter(0.5, 1))
+
+
+def nearly_all(share: ArrayLike) -> Check:
+    return Check(f"{1 - MARGIN:.0%} or more", share, low=1 - MARGIN)
 
 
 @dataclass(frozen=True)
@@ -59,7 +127,7 @@ def rows_of(study: xr.DataTree, table: str, device: str = H100) -> pd.DataFrame:
 
 
 def listed(values: ArrayLike, form: str) -> str:
-    """As in `1, 2 and 3`."""
+    """Formats the values as in `1, 2 and 3`."""
     *first, last = (format(value, form) for value in pd.Series(values))
     return f"{', '.join(first)} and {last}" if first else last
 

@@ -4,8 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from memorywall.audits.scorecard.claim import A100, H100, H200, Claim, Studies, listed, rows_of
-from memorywall.audits.scorecard.rules import as_printed, far_more, more, most, near, nearly_all
+from memorywall.audits.scorecard.claim import (
+    A100,
+    H100,
+    H200,
+    Claim,
+    Studies,
+    as_printed,
+    far_more,
+    listed,
+    more,
+    most,
+    near,
+    nearly_all,
+    rows_of,
+)
 from memorywall.compendium.dataset import read_table
 
 LATENCY, WALL = "daxpy_latency", "gemm_memory_wall"
@@ -25,8 +38,8 @@ def claims(results: Studies) -> Iterator[Claim]:
 
 
 def _the_wall(results: Studies) -> Iterator[Claim]:
-    h100, h200 = (rows_of(results[LATENCY], "daxpy", it)["measured"].max() for it in (H100, H200))
-    sweeps = (rows_of(results[WALL], "sweep", it).query("dtype == 'bf16'") for it in (H100, H200))
+    h100, h200 = (rows_of(results[LATENCY], "daxpy", gpu)["measured"].max() for gpu in (H100, H200))
+    sweeps = (rows_of(results[WALL], "sweep", gpu).query("dtype == 'bf16'") for gpu in (H100, H200))
     old, new = (it["rate"].max() for it in sweeps)
     yield Claim(
         "bandwidth_decides",
@@ -80,7 +93,7 @@ def _the_wall(results: Studies) -> Iterator[Claim]:
 
 def _the_wait(results: Studies) -> Iterator[Claim]:
     section = (LATENCY, "A load takes time")
-    h100, a100 = (results[LATENCY].dataset.sel(device=it) for it in (H100, A100))
+    h100, a100 = (results[LATENCY].dataset.sel(device=gpu) for gpu in (H100, A100))
     yield Claim(
         "loads_outwait_arithmetic",
         "A load takes far longer than an arithmetic operation.",
@@ -117,7 +130,7 @@ def _the_wait(results: Studies) -> Iterator[Claim]:
 
 def _littles_law(results: Studies) -> Iterator[Claim]:
     section = (LATENCY, "Jones's tables")
-    machines, levels = (read_table(results[LATENCY], it) for it in ("jones_machines", "jones_levels"))
+    machines, levels = (read_table(results[LATENCY], table) for table in ("jones_machines", "jones_levels"))
     yield Claim(
         "bytes_in_flight",
         "To keep its memory busy, a Xeon 8280, an EPYC 7742 and an A100 need "

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 import pandas as pd
 import xarray as xr
 
-from memorywall.audits.scorecard.claim import Claim, Studies, rows_of, spanned
-from memorywall.audits.scorecard.rules import MARGIN, far_more, most
+from memorywall.audits.scorecard.claim import MARGIN, Claim, Studies, far_more, most, rows_of, spanned
 
 BLAS = "blas_comparison"
 ROUTINES = ["gemm", "gemv", "gemv_t", "symv", "trsm"]
 
 
 def shares_of_roofline(study: xr.DataTree) -> pd.Series:
-    """Of the largest call on the H100, by library, routine and precision."""
+    """Returns the largest call's share of the H100's roofline, by library, routine and precision."""
     calls = rows_of(study, "calls").query("routine in @ROUTINES and dtype in ('fp32', 'fp64')")
     largest = calls.sort_values("n").groupby(["library", "routine", "dtype"]).last()
     return largest["rate"] / largest["bound"]
@@ -43,7 +42,7 @@ def claims(results: Studies) -> Iterator[Claim]:
         far_more(gain),
     )
 
-    cublas, magma = (shares_of_roofline(results[BLAS]).loc[it] for it in ("cublas", "magma"))
+    cublas, magma = (shares_of_roofline(results[BLAS]).loc[library] for library in ("cublas", "magma"))
     efficient = "Recent BLAS libraries make efficient use of a GPU's cores."
     yield Claim(
         "cublas_is_efficient",

@@ -4,8 +4,19 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from memorywall.audits.scorecard.claim import H100, Claim, Studies, listed, rows_of, spanned
-from memorywall.audits.scorecard.rules import at_least, at_most, far_more, more, most
+from memorywall.audits.scorecard.claim import (
+    H100,
+    Claim,
+    Studies,
+    at_least,
+    at_most,
+    far_more,
+    listed,
+    more,
+    most,
+    rows_of,
+    spanned,
+)
 
 GPT2 = "gpt2_cache"
 STEPS, JETSON = (GPT2, "The range of the recorded steps"), (GPT2, "The paper's cases on a Jetson")

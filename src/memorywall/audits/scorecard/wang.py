@@ -5,8 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from memorywall.audits.scorecard.claim import H100, H200, Claim, Studies, listed, rows_of
-from memorywall.audits.scorecard.rules import MARGIN, at_most, more, near, none
+from memorywall.audits.scorecard.claim import (
+    H100,
+    H200,
+    MARGIN,
+    Claim,
+    Studies,
+    at_most,
+    listed,
+    more,
+    near,
+    none,
+    rows_of,
+)
 from memorywall.compendium.dataset import read_table
 
 MIGRATION = "frugal_tradeoffs"

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from memorywall.audits.scorecard.claim import Claim, Studies, rows_of
-from memorywall.audits.scorecard.rules import far_more, more, most, some
+from memorywall.audits.scorecard.claim import Claim, Studies, far_more, more, most, rows_of, some
 from memorywall.compendium.dataset import read_table
 
 OFFLOAD = "offload_threshold"
