@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(parallel.core_count() < 2, reason="needs two cor
 
 @pytest.fixture(autouse=True)
 def share_at_once(monkeypatch):
-    monkeypatch.setattr(parallel, "_ALONE_SECONDS", 0.0)
+    monkeypatch.setattr(parallel, "_SERIAL_SECONDS", 0.0)
     monkeypatch.setattr(parallel, "_BATCH_SECONDS", 0.0)
 
 

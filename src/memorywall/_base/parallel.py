@@ -15,6 +15,14 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+MOST_WORKERS = 8
+# Workers start once the first items have taken this long, and then take about this much at a time.
+_SERIAL_SECONDS, _BATCH_SECONDS = 0.25, 0.1
+_function: Any = None  # in a worker
+
 
 def collect_seldom() -> None:
     """The model makes many objects and few cycles. Looking for those took a fifth of a command's time."""
@@ -22,49 +30,42 @@ def collect_seldom() -> None:
     atexit.register(gc.freeze)
 
 
-_Item = TypeVar("_Item")
-_Answer = TypeVar("_Answer")
-
-MOST_WORKERS = 8
-# Workers start once the first items have taken this long, and then take about this much at a time.
-_ALONE_SECONDS, _BATCH_SECONDS = 0.25, 0.1
-_function: Any = None  # in a worker
-
-
 def core_count() -> int:
-    """Those that can be used. Workers are forked, so that they start with all that is loaded."""
+    """Counts the usable cores. Workers are forked, so that they start with all that is loaded."""
     if sys.platform != "linux" or multiprocessing.parent_process():  # a worker has its share already
         return 1
     return min(len(os.sched_getaffinity(0)), MOST_WORKERS)
 
 
-def in_parallel(function: Callable[[_Item], _Answer], items: Iterable[_Item]) -> Iterator[_Answer]:
-    """As `map`, reading a little ahead. Items and answers are pickled, and other effects may be lost."""
+def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Works like `map`, reading a little ahead. Items and results are pickled; side effects may be lost."""
     rest, cores = iter(items), core_count()
     yield from map(function, islice(rest, 1))  # which loads what the others need
     done, seconds = 0, 0.0
     for item in rest:
         start = time.perf_counter()
-        answer = function(item)
+        result = function(item)
         done, seconds = done + 1, seconds + time.perf_counter() - start
-        yield answer
-        if cores > 1 and seconds > _ALONE_SECONDS:
-            yield from _shared_out(function, rest, cores, max(round(done * _BATCH_SECONDS / seconds), 1))
+        yield result
+        if cores > 1 and seconds > _SERIAL_SECONDS:
+            yield from _map_in_workers(function, rest, cores, max(round(done * _BATCH_SECONDS / seconds), 1))
 
 
-def _shared_out(function: Callable, items: Iterator, cores: int, size: int) -> Iterator:
+def _map_in_workers(function: Callable, items: Iterator, cores: int, size: int) -> Iterator:
     from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 
     def oldest() -> Iterable:
-        batch, answers = waiting.popleft()
-        return answers.result() or map(function, batch)
+        batch, results = waiting.popleft()
+        return results.result() or map(function, batch)
 
     waiting: deque[tuple[list, Future]] = deque()
     sys.stdout.flush()  # or each worker would write it again
     try:
-        with ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _start, (function,)) as workers:
+        with ProcessPoolExecutor(
+            cores, multiprocessing.get_context("fork"), _start_worker, (function,)
+        ) as workers:
             while batch := list(islice(items, size)):
-                waiting.append((batch, workers.submit(_answers, batch)))
+                waiting.append((batch, workers.submit(_run_batch, batch)))
                 if len(waiting) > 2 * cores:
                     yield from oldest()
             while waiting:
@@ -75,10 +76,10 @@ def _shared_out(function: Callable, items: Iterator, cores: int, size: int) -> I
         ) from None
 
 
-def _start(function: Callable) -> None:
+def _start_worker(function: Callable) -> None:
     global _function
     _function = function
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
@@ -87,9 +88,9 @@ def _end_with(parent: multiprocessing.process.BaseProcess) -> None:
     os._exit(1)
 
 
-def _answers(batch: list) -> list | None:
-    """None after an error or a warning. The parent then runs the batch, so that its caller gets those."""
+def _run_batch(batch: list) -> list | None:
+    """Returns None after an error or a warning. The parent reruns the batch, so its caller sees those."""
     with warnings.catch_warnings(record=True) as warned, suppress(Exception):
-        answers = [_function(item) for item in batch]
-        return None if warned else answers
+        results = [_function(item) for item in batch]
+        return None if warned else results
     return None

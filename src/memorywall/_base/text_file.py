@@ -17,7 +17,7 @@ _BLOCK_BYTES = 2**20
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """Without its byte-order mark, and with every line ending in `\\n`."""
+    """Returns the file's text without a byte-order mark, and with every line ending in `\\n`."""
     # With no chunk to sample, an encoding is judged only by whether it decodes. The library's measure of
     # "mess" is made for prose: it takes some short UTF-8 tables for Windows-1252, and refuses others.
     match = from_bytes(
@@ -44,7 +44,7 @@ def is_compressed(path: Path) -> bool:
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:
-    """In blocks, since a pipe does not tell its size."""
+    """Reads in blocks, since a pipe does not tell its size."""
     content = io.BytesIO()
     try:
         with gzip.open(path) if is_compressed(path) else path.open("rb") as file:
@@ -63,7 +63,7 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """With their endings. Unlike `io.StringIO` and `splitlines`, this makes no copy of the whole text."""
+    """Yields lines with their endings. Unlike `io.StringIO` and `splitlines`, it never copies the text."""
     start = 0
     while start < len(text):
         end = text.find("\n", start) + 1 or len(text)

@@ -33,7 +33,7 @@ _MAGMA_GEMM = re.compile(r"gemm_template_batched_nn_kernel<\w+, (\d+), (\d+), (\
 
 
 def short_name(kernel: str) -> str:
-    """Without its return type and parameters, but for CUTLASS, whose parameter is the name."""
+    """Drops a kernel's return type and parameters, but for CUTLASS, whose parameter is the name."""
     name = re.sub(r"^(void |std::enable_if<.*?>::type )(cutlass::Kernel2?<)?", "", kernel)
     return re.split(r"[<>(]", name.replace("(anonymous namespace)::", ""))[0]
 
@@ -65,9 +65,9 @@ def model_seconds(routine: str, dtype: str, n: int, device: Device) -> float:
 
 def register_tile(kernel: str) -> tuple[float, float]:
     """The rows and columns of the result that each thread of MAGMA's GEMM keeps. NaN for other kernels."""
-    if not (found := _MAGMA_GEMM.search(kernel)):
+    if not (match := _MAGMA_GEMM.search(kernel)):
         return np.nan, np.nan
-    threads_m, threads_n, tile_m, tile_n = map(int, found.groups())
+    threads_m, threads_n, tile_m, tile_n = map(int, match.groups())
     return tile_m / threads_m, tile_n / threads_n
 
 
@@ -240,7 +240,7 @@ def _winners(study: Study, calls: pd.DataFrame, tie: float) -> None:
 
 
 def _counters(study: Study) -> None:
-    """They are cold, and cover all of a call's kernels. Registers and shared memory are its main one's."""
+    """Adds the cold counters of all a call's kernels. Registers and shared memory are its main kernel's."""
     profiled = profiled_calls(study.read("blas_counters"), study.read("blas_times"))
     shares = {
         "sm_throughput": "SM throughput, as Nsight Compute defines it",

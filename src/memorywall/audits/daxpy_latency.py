@@ -88,8 +88,8 @@ def _jones_levels(study: Study) -> None:
         "jones_levels",
         pd.DataFrame(
             [
-                (name, it.bandwidth, it.latency, latency.threads_required(it), his_threads[name])
-                for name, it in a100.items()
+                (name, level.bandwidth, level.latency, latency.threads_required(level), his_threads[name])
+                for name, level in a100.items()
             ],
             columns=["level", "bandwidth", "latency", "required", "published_threads"],
         ),

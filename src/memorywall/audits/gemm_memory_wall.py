@@ -100,8 +100,8 @@ def _generations(study: Study) -> None:
         "generations",
         pd.DataFrame(
             [
-                (it.name, it.year, it.peak.fp16, it.peak.fp32, it.peak.fp64, it.dram.bandwidth)
-                for it in map(load_device, line)
+                (card.name, card.year, card.peak.fp16, card.peak.fp32, card.peak.fp64, card.dram.bandwidth)
+                for card in map(load_device, line)
             ],
             columns=["machine", "year", "fp16", "fp32", "fp64", "bandwidth"],
         ),

@@ -42,7 +42,9 @@ def render_book(
         source = Path(scratch) / "book"
         _stage(source, book_files(skipped), dataset, pages, notebooks)
         with _edited(source / "_config.yml") as config:
-            config["sphinx"]["config"] |= {f"repository_{key}": it for key, it in (repository or {}).items()}
+            config["sphinx"]["config"] |= {
+                f"repository_{key}": value for key, value in (repository or {}).items()
+            }
         _build(source, partial)
 
 

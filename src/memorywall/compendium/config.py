@@ -137,7 +137,11 @@ def _jobs(
         machines |= chosen
     elif entry["axis"] == "records":
         candidates = _machines([] if names_devices else device_names(), "devices", config["records"]) | chosen
-        machines |= {name: it for name, it in candidates.items() if record_files(it.records, kinds)}
+        machines |= {
+            name: candidate
+            for name, candidate in candidates.items()
+            if record_files(candidate.records, kinds)
+        }
 
     devices = [it.device for it in machines.values()]
     parameters, files, awaited = resolve_parameters(notebook, overrides, where, devices)

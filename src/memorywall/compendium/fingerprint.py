@@ -33,7 +33,7 @@ def fingerprint(files: Iterable[Path] = (), settings: Any = None, after: Iterabl
 
 @cache
 def code_fingerprint(*files: Path) -> str:
-    """Of these source files, and the versions of the libraries that the package requires."""
+    """Fingerprints these source files, and the versions of the libraries that the package requires."""
     required = [line for line in metadata.requires("memorywall") or () if "extra ==" not in line]
     names = [re.split(r"[^\w.-]", line)[0] for line in required]
     return fingerprint(files, {name: _version(name) for name in names})

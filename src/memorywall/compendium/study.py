@@ -67,7 +67,7 @@ class Study:
         return read_records(self._records, kind)
 
     def records(self, kind: str) -> Results:
-        """The same as labelled arrays along `row`, each with its units and its origin."""
+        """Returns the device's records of one kind as arrays along `row`, each with its units and origin."""
         table = self.read(kind).drop(columns="suite")
         numbers = {name: _meaning_of(name, kind) for name in table if name not in TEXT_COLUMNS}
         return table_answer(table, dataset.ROW, numbers)
@@ -85,7 +85,7 @@ class Study:
         return copy
 
     def add(self, name: str, value: Any, meaning: Meaning | None = None, *, shared: bool = False) -> None:
-        """A number, None, a DataArray, or a Series whose named index gives the dimensions.
+        """Adds a number, None, a DataArray, or a Series whose named index gives the dimensions.
 
         It gains a `device` dimension unless it is `shared`: the same whatever the device.
         A result of the model or of a record knows its `meaning`. What is computed from one must be told.
@@ -101,12 +101,12 @@ class Study:
         self._variables[name] = array.assign_attrs(asdict(meaning))
 
     def add_axis(self, name: str, values: Any, units: str, long_name: str) -> xr.DataArray:
-        """A numeric dimension, to compute along."""
+        """Adds a numeric dimension, and returns it to compute along."""
         self._variables[name] = xr.DataArray(list(values), dims=name, attrs=asdict(given(units, long_name)))
         return xr.DataArray(list(values), coords={name: list(values)})
 
     def add_table(self, name: str, table: pd.DataFrame, *, shared: bool = False, **numbers: Meaning) -> None:
-        """Ragged data. Each numeric column needs a meaning, and the rest are text.
+        """Adds a table of ragged data. Each numeric column needs a meaning, and the rest are text.
 
         It gains a `device` column unless it is `shared`. A shared table may have its own, for any devices.
         """

@@ -22,7 +22,7 @@ def nested(figures: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def device_yaml(device: Device) -> str:
-    """It has no `name`, so that the name it is saved under labels the results."""
+    """Returns a complete device file. It has no `name`, so that the file's own name labels the results."""
     figures: dict[str, Any] = {"year": device.year} if device.year else {}
     for key, value, dimension in device.figures():
         exact = dimension == "size"

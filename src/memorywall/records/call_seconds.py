@@ -4,6 +4,6 @@ from memorywall.hardware.device import Device
 
 
 class CallSeconds(list[float]):
-    """It keeps its device, since a captured program launches other kernels on another."""
+    """The times keep their device, since a captured program launches other kernels on another."""
 
     device: Device | None = None

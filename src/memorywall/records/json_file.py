@@ -29,7 +29,7 @@ def read_json(path: Path, max_bytes: int, **hooks: Any) -> Any:
 
 
 def check_format(path: Path, document: Any, version: int) -> None:
-    """`version` is the newest. Every earlier one is read too."""
+    """Refuses a document whose format is not one from 1 to `version`."""
     if not isinstance(document, dict) or "format" not in document:
         raise InputError(f'{path} has no key "format". The file should open with {{"format": {version}, ...')
     if document["format"] not in range(1, version + 1) or document["format"] is True:

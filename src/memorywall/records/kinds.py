@@ -115,7 +115,7 @@ KINDS = {
     # `use` is fitted if the `aten` suite draws on it, lesson if it is a chapter's example, or else unseen.
     "program_times": Kind(("program", "use"), ("seconds", "peak_bytes", "operators", "operator_seconds")),
     "program_counters": Kind(("program", "use"), ("profiled_seconds", *COUNTER_METRICS)),
-    # A column-major product, with k = 0 for gemv. `seconds` is for `calls` calls, transfers included, which
+    # A column-major gemm, or a gemv with k = 0. `seconds` is for `calls` calls, transfers included, which
     # is fewer than `iterations` where a shorter run was already long. `transfer` is none on the CPU.
     "offload": Kind(
         ("op", "dtype", "m", "n", "k", "library", "threads", "transfer", "memory", "iterations"),

@@ -28,7 +28,7 @@ def read_numeral(text: str, mark: str) -> float | None:
 
 
 def ungrouped(text: str) -> str:
-    """Without the spaces, underscores and apostrophes that can only mark thousands."""
+    """Removes the spaces, underscores and apostrophes that can only mark thousands."""
     return _SPACED_GROUP.sub("", text)
 
 

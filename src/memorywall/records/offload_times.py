@@ -1,4 +1,4 @@
-"""The times of an `offload` record, for each product, side and count of iterations."""
+"""The times of an `offload` record, for each BLAS call, on the CPU and the GPU, by iteration count."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ def seconds_for(runs: Iterable[TimedLoop], iterations: int) -> float:
         return timed[iterations]
     fewest, most = min(timed), max(timed)
     per_call = (timed[most] - timed[fewest]) / (most - fewest) if most > fewest else timed[most] / most
-    # A record that was resumed can lack a product's shortest runs, and the line may reach zero before them.
+    # A record that was resumed can lack a call's shortest runs, and the line may reach zero before them.
     least = timed[most] * min(iterations / most, 1)
     return max(timed[most] + (iterations - most) * max(per_call, 0.0), least)
 
@@ -66,7 +66,7 @@ def offload_times(record: pd.DataFrame) -> OffloadTimes:
     times = OffloadTimes({}, {})
     for side, of_side in runs.items():
         seconds = {
-            work: tuple(seconds_for(made, count) for count in ITERATIONS) for work, made in of_side.items()
+            work: tuple(seconds_for(loops, count) for count in ITERATIONS) for work, loops in of_side.items()
         }
         if isinstance(side, Route):
             times.gpu[side] = seconds

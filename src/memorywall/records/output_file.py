@@ -50,7 +50,7 @@ def _is_as_written(path: Path) -> bool:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A failure leaves any earlier file as it was. A symbolic link stays, and its target is written."""
+    """Writes the text atomically. A symbolic link stays, and its target is written."""
     _check_destination(path)
     content = gzip.compress(text.encode(), mtime=0) if is_compressed(path) else text.encode()
     try:

@@ -54,17 +54,17 @@ class TorchProgram(Program):
     @staticmethod
     def recorded(captured: Recording, platform: Platform = HOPPER, room: float = math.inf) -> "TorchProgram":
         recording = with_attention_for(captured, platform)
-        made = lowered(recording, platform, room)
-        if not made.calls:
+        lowering = lowered(recording, platform, room)
+        if not lowering.calls:
             raise InputError("the program launches no kernel. Give one that does the work.")
         program = TorchProgram(
-            made.calls,
-            tuple(made.buffers),
+            lowering.calls,
+            tuple(lowering.buffers),
             "programs",
             recording=recording,
-            buffer_kinds=tuple(made.kinds),
+            buffer_kinds=tuple(lowering.kinds),
             captured=captured,
-            lowering=made,
+            lowering=lowering,
         )
         program._variants[platform, room] = program
         return program
@@ -75,7 +75,9 @@ class TorchProgram(Program):
             return self.within(device.product_precisions)
         platform, capacity = Platform(*platform_of(device)), capacity_of(device)
         program = self._variant(platform, math.inf)
-        has_convolutions = any(it.base_name in convolutions.RULES for it in self.captured.operators)
+        has_convolutions = any(
+            operator.base_name in convolutions.RULES for operator in self.captured.operators
+        )
         if has_convolutions and program.lowering and not capacity.holds(program.footprint.total):
             lean = self._variant(platform, capacity.usable - program.lowering.library_bytes)
             program = lean if capacity.holds(lean.footprint.total) else program
@@ -83,8 +85,8 @@ class TorchProgram(Program):
 
     def _variant(self, platform: Platform, room: float) -> "TorchProgram":
         if (platform, room) not in self._variants:
-            made = TorchProgram.recorded(self.captured or self.recording, platform, room)
-            self._variants[platform, room] = replace(made, _variants=self._variants)
+            variant = TorchProgram.recorded(self.captured or self.recording, platform, room)
+            self._variants[platform, room] = replace(variant, _variants=self._variants)
         return self._variants[platform, room]
 
     def task_graph(self, seconds: Sequence[float]) -> TaskGraph:
@@ -93,7 +95,7 @@ class TorchProgram(Program):
             return Program.task_graph(self.on(seconds.device), seconds)
         if not isinstance(seconds, Sized) or len(seconds) == len(self.calls):
             return Program.task_graph(self, seconds)
-        alike = [it for it in self._variants.values() if len(it.calls) == len(seconds)]
+        alike = [variant for variant in self._variants.values() if len(variant.calls) == len(seconds)]
         if any(it.buffers != alike[0].buffers for it in alike):
             raise InputError("these times fit several cards. Call program.on(load_device(name)).task_graph.")
         return Program.task_graph(alike[0] if alike else self, seconds)
@@ -110,7 +112,7 @@ class TorchProgram(Program):
         return replace(self, **changed)  # type: ignore[arg-type]
 
     def save(self, path: str | Path) -> None:
-        """As JSON, which is compressed if the name ends in `.gz`."""
+        """Writes the program as JSON, which is compressed if the name ends in `.gz`."""
         operators, storages, tf32, calls = self.captured or self.recording
         document = {
             "format": FORMAT,
@@ -200,15 +202,15 @@ def _attention(entry: Any) -> AttentionOptions:
     given = fields("attention", entry, AttentionOptions._fields)
     return AttentionOptions(
         given["needs_gradient"] is True,
-        tuple(_one_of("a backend", it, BACKENDS) for it in listed(given, "backends")),
+        tuple(_one_of("a backend", backend, BACKENDS) for backend in listed(given, "backends")),
         given["has_priority"] is True,
         given["is_lower_right"] is True,
-        tuple(_whole("torch_version", it) for it in listed(given, "torch_version")),
+        tuple(_whole("torch_version", part) for part in listed(given, "torch_version")),
     )
 
 
 def _from_format_1(operator: Operator) -> Operator:
-    """That format has only an H100's choice. If that is the efficient kernel, no other was allowed."""
+    """Format 1 has only an H100's attention kernel. If that is the efficient one, no other was allowed."""
     given = arguments_of(operator)
     if "needs_gradient" not in given:
         return operator
@@ -220,14 +222,14 @@ def _checked_attention(operator: Operator) -> Operator:
     """Fused attention is rewritten for each card, so its arguments must be those of its schema."""
     given = arguments_of(operator)
     if operator.attention or "log_sumexp" in given:
-        tensors = [given.get(it) for it in ("q", "k", "v", "gradient") if it in given or it == "v"]
+        tensors = [given.get(name) for name in ("q", "k", "v", "gradient") if name in given or name == "v"]
         if not (
             len(operator.arguments) == len(SIGNATURES.get(operator.name, ()))
-            and all(isinstance(it, View) and len(it.shape) == 4 and it.elements for it in tensors)
-            and all(isinstance(given.get(it), View | None) for it in ("mask", "log_sumexp"))
+            and all(isinstance(view, View) and len(view.shape) == 4 and view.elements for view in tensors)
+            and all(isinstance(given.get(name), View | None) for name in ("mask", "log_sumexp"))
             and isinstance(given["dropout"], int | float)
             and len(list(views_in(operator.results))) >= 2
-            and all(len(it.shape) == 4 for it in views_in((operator.results or ())[:1]))
+            and all(len(view.shape) == 4 for view in views_in((operator.results or ())[:1]))
         ):
             raise InputError("its arguments or results are not those of fused attention.")
     return operator

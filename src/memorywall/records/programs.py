@@ -12,7 +12,7 @@ MAX_FILE_BYTES = 2**30  # without compression
 
 
 def load_program(path: str | Path, *, tf32: bool = False) -> TorchProgram:
-    """A file of `program.save` or of `torch.profiler`. With `tf32`, fp32 products use the tensor cores."""
+    """Opens a file of `program.save` or of `torch.profiler`. With `tf32`, fp32 matmuls use tensor cores."""
     if (program := program_in(Path(path), tf32)) is None:
         raise InputError(
             f"{path} is neither a saved program nor a trace. Give a file of `memorywall.capture(...).save`, "
@@ -22,7 +22,7 @@ def load_program(path: str | Path, *, tf32: bool = False) -> TorchProgram:
 
 
 def program_in(path: Path, tf32: bool = False) -> TorchProgram | None:
-    """None for JSON of another kind."""
+    """Returns the saved program or the trace in a file, or None for JSON of another kind."""
     events = Events()
     document = read_json(path, MAX_FILE_BYTES, object_hook=events.take)
     if isinstance(document, dict) and "operators" in document:

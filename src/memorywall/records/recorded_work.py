@@ -34,7 +34,7 @@ def steps_of(rows: "pd.DataFrame") -> list[Step]:
 
 
 def case_of(operator: Operator) -> dict[str, str]:
-    """Its storages are numbered anew, so that equal calls have equal rows."""
+    """Returns the operator as a record's case, with storages renumbered so that equal calls are equal."""
     numbers: dict[int, int] = {}
 
     def renumbered(view: View) -> View:
@@ -54,7 +54,7 @@ def operator_of(case: Mapping[str, Any]) -> Operator:
 
 
 def _program_of(operators: Sequence[Operator]) -> TorchProgram:
-    """With all their arrays in memory throughout."""
+    """Returns a program of the operators, with all their tensors in memory throughout."""
     sizes = extents(views_in(tuple((it.arguments, it.results) for it in operators)))
     storages = tuple(
         Storage(f"array {place}", "inputs", sizes.get(place, 0), 0, len(operators))
@@ -64,7 +64,7 @@ def _program_of(operators: Sequence[Operator]) -> TorchProgram:
 
 
 def operators_of(rows: "pd.DataFrame") -> list[TorchProgram]:
-    """Each as a program of its own."""
+    """Returns each row's operator as a program of its own."""
     return [_program_of([operator_of(row)]) for row in rows.to_dict("records")]
 
 
@@ -76,6 +76,6 @@ def expressions_of(rows: "pd.DataFrame") -> list[TorchProgram]:
 def _logged(name: str, arguments: Any, results: Any, shares: Any) -> Operator:
     """The first records list the statistics of the indices after a share that no cost uses."""
     if isinstance(shares, dict):
-        shares = [0, *(shares[it] for it in IndexStatistics._fields if it in shares)]
+        shares = [0, *(shares[name] for name in IndexStatistics._fields if name in shares)]
     indices = shares and IndexStatistics(*shares[1:])
     return Operator(name, from_json(arguments), from_json(results), indices=indices)

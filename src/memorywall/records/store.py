@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from memorywall._base.errors import InputError, note
 from memorywall.records.kinds import FORMAT, KINDS, TEXT_COLUMNS, usual_mask
 
+# Planning a build reads only sidecars, and should not wait for pandas.
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -31,14 +32,14 @@ def hash_of_cases(cases: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _as_first_hashed(case: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Without a usual mask, so that a command of the first release still finds its records."""
+    """Drops a default attention mask, so that records which have no columns for one keep their hash."""
     if "window" not in case or not (usual := usual_mask(case)).items() <= case.items():
         return case
     return {key: value for key, value in case.items() if key not in usual}
 
 
 def check_whole(path: Path, sidecar: Mapping[str, Any]) -> None:
-    """For a record whose header and numbers have been read without fault."""
+    """Refuses a record that was cut short or changed. Its header and numbers must already have been read."""
     text = _text_of(path)
     header, *rows = _rows_in(text)
     for number, row in enumerate(rows, start=2):
@@ -78,7 +79,7 @@ def _as_planned(column: str, cell: str) -> str | int | float:
 
 
 def _text_of(path: Path) -> str:
-    """Without what Git or an editor may change: the byte-order mark, and the kind of line break."""
+    """Reads the text without what Git or an editor may change: the byte-order mark and the line endings."""
     return path.read_text(encoding="utf-8-sig")
 
 
@@ -88,9 +89,6 @@ def _rows_in(text: str) -> list[list[str]]:
 
 def _checksum(text: str) -> str:
     return hashlib.sha256(f"{text.rstrip()}\n".encode()).hexdigest()
-
-
-# Planning a build reads only sidecars, and should not wait for pandas.
 
 
 def read_sidecar(path: Path) -> dict[str, Any] | None:
@@ -171,7 +169,7 @@ def _read_record(path: Path, sidecar: dict[str, Any]) -> "pd.DataFrame":
         raise InputError(f"{path} is not a readable record: {str(error).strip()}. {MEND}") from None
     if {"op", "m", "n"} <= set(table) and "window" in columns and "window" not in table:
         table = table.assign(**usual_mask(table))
-    table = table.assign(**{it: "" for it in KINDS[sidecar["kind"]].optional if it not in table})
+    table = table.assign(**{column: "" for column in KINDS[sidecar["kind"]].optional if column not in table})
     for column in columns:
         if column not in table:
             raise InputError(f"{path}: the column {column} is missing. {MEND}")

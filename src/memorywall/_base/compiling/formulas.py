@@ -48,7 +48,7 @@ def full_parts(whole: Numbers, part: Numbers) -> Numbers:
 
 
 def power(base: Numbers, exponent: Numbers) -> Numbers:
-    """Of a base that is not negative."""
+    """Raises a base that is not negative to a power."""
     return base**exponent
 
 

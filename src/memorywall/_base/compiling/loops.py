@@ -39,7 +39,7 @@ class _RepairingCache(FunctionCache):
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """As `numba.njit`, with the machine code kept on disk where there is a folder to write to."""
+    """Works like `numba.njit`, and caches the machine code where there is a folder to write to."""
 
     def compile_function(function: Callable[..., Any]) -> Any:
         dispatcher: Any = numba.njit(function, **options)

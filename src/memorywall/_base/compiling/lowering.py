@@ -169,7 +169,9 @@ def _table_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
 
 def _addresses(builder: Any, count: int, numbers: Any, start: Any, stride: Any) -> list[Any]:
     first = builder.gep(numbers, [start], inbounds=True)
-    return [builder.gep(first, [builder.mul(stride, stride.type(it))], inbounds=True) for it in range(count)]
+    return [
+        builder.gep(first, [builder.mul(stride, stride.type(index))], inbounds=True) for index in range(count)
+    ]
 
 
 @intrinsic
@@ -177,7 +179,7 @@ def _loaded(typing: Any, kind: Any, numbers: Any, start: Any, stride: Any) -> An
     record = numba.types.NamedUniTuple(numba.float64, len(kind.instance_class._fields), kind.instance_class)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = [builder.load(it) for it in _addresses(builder, len(record), *arguments[1:])]
+        values = [builder.load(address) for address in _addresses(builder, len(record), *arguments[1:])]
         return context.make_tuple(builder, record, values)
 
     return record(kind, numbers, numba.intp, numba.intp), build

@@ -64,12 +64,16 @@ class Routine:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
-        self.c_types = [_C_TYPES[it.annotation] for it in signature(function).parameters.values()]
+        self.c_types = [
+            _C_TYPES[parameter.annotation] for parameter in signature(function).parameters.values()
+        ]
         self.code: bytes | None = None
         _routines.append(self)
 
     def __call__(self, *arguments: Any) -> None:
-        self._loaded(*[_first_byte(it) if type(it) is np.ndarray else it for it in arguments])
+        self._loaded(
+            *[_first_byte(argument) if type(argument) is np.ndarray else argument for argument in arguments]
+        )
 
     @cached_property
     def used(self) -> dict[str, Any]:
@@ -81,7 +85,9 @@ class Routine:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), this_processor())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(self.code))
         self._engine.finalize_object()
-        taken = [it if it in (ctypes.c_int64, ctypes.c_double) else _ADDRESS for it in self.c_types]
+        taken = [
+            c_type if c_type in (ctypes.c_int64, ctypes.c_double) else _ADDRESS for c_type in self.c_types
+        ]
         return ctypes.CFUNCTYPE(None, *taken)(self._engine.get_function_address(SYMBOL))
 
     @cached_property
@@ -131,16 +137,16 @@ def _processor() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _used_by(function: Callable, found: dict[str, Any]) -> dict[str, Any]:
-    """It, and every global that it or a function that it calls names."""
-    found[f"{function.__module__}.{function.__name__}"] = function
+def _used_by(function: Callable, used: dict[str, Any]) -> dict[str, Any]:
+    """Returns the function, and every global that it or one of its callees names."""
+    used[f"{function.__module__}.{function.__name__}"] = function
     for name in function.__code__.co_names:
         value = function.__globals__.get(name)
         if not isfunction(value):
-            found[f"{function.__module__}.{name}"] = value
-        elif f"{value.__module__}.{value.__name__}" not in found:
-            _used_by(value, found)
-    return found
+            used[f"{function.__module__}.{name}"] = value
+        elif f"{value.__module__}.{value.__name__}" not in used:
+            _used_by(value, used)
+    return used
 
 
 def _digest(used: Iterable[Any]) -> str:
@@ -156,7 +162,7 @@ def _digest(used: Iterable[Any]) -> str:
 
 
 def _kept(path: Path) -> bytes | None:
-    """A file starts with its code's checksum, since damaged code would crash the process."""
+    """Returns the cached machine code if its checksum holds, since damaged code would crash the process."""
     try:
         content = path.read_bytes()
     except OSError:
@@ -166,6 +172,6 @@ def _kept(path: Path) -> bytes | None:
 
 
 def _keep(code: bytes, path: Path) -> None:
-    """Where there is no folder to write to, each process compiles for itself."""
+    """Caches the machine code. With no folder to write to, each process compiles for itself."""
     with suppress(OSError), atomic_write(path) as draft:
         draft.write_bytes(hashlib.sha256(code).digest() + code)

@@ -60,7 +60,7 @@ class ConfigOptions:
         return int(text)
 
     def numbers(self, name: str, like: str) -> list[float]:
-        """As many positive numbers as the example has, with its separator."""
+        """Reads as many positive numbers as the example `like` has, with its separator."""
         separator = ":" if ":" in like else ","
         wanted = like.count(separator) + 1
         parts = self.text(name).split(separator)[:wanted]
@@ -87,7 +87,7 @@ def read_gpgpusim(path: Path) -> Device:
     architecture, parent = relative_of(_capability(options))
     stated = dict(_stated(options))
     figures = dict(_estimated(options, parent, stated)) | stated
-    # The simulator never slows its clock, so the limit is one that no product reaches.
+    # The simulator never slows its clock, so the limit is one that no GEMM reaches.
     peaks = {key.removeprefix("peak."): rate for key, rate in figures.items() if key.startswith("peak.")}
     joules = load_architecture(architecture).joules_per_flop
     watts = max((rate or 0) * joules.get(dtype, 0) for dtype, rate in peaks.items())
@@ -128,7 +128,7 @@ def _name(path: Path) -> str:
 
 
 def _clocks(options: ConfigOptions) -> list[float]:
-    """Of the SMs, the interconnect, L2 and DRAM."""
+    """Returns the clocks of the SMs, the interconnect, L2 and DRAM."""
     return [1e6 * mhz for mhz in options.numbers("gpgpu_clock_domains", like="1132.0:1132.0:1132.0:850.0")]
 
 

@@ -41,7 +41,7 @@ class ProblemType(NamedTuple):
         return _SHAPES[self.kernel[1:], self.shape].size_of(dimensions)
 
     def flops(self, size: int) -> int:
-        """Of all iterations."""
+        """Counts the FLOPs of all iterations."""
         return self.iterations * self.product(size).flops
 
     def operand_bytes(self, size: int) -> int:

@@ -24,7 +24,7 @@ _WIDEST_HEAD = 256
 
 
 def read_public(wheel: Path, device: str) -> pd.DataFrame:
-    """Rows as in our records. Their `table` is bf16, fp8 or fp4 for products, or prefill or decode."""
+    """Rows as in our records. Their `table` is bf16, fp8 or fp4 for GEMMs, or prefill or decode."""
     tables = [
         _products(wheel, device),
         _attention(wheel, device, "prefill"),
@@ -54,7 +54,7 @@ def _less_quantising(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _attention(wheel: Path, device: str, phase: str) -> pd.DataFrame:
-    """In bf16, less the cases for which vLLM falls back on a kernel in Triton."""
+    """Reads the bf16 attention timings, less the cases for which vLLM falls back on a Triton kernel."""
     rows = _read(
         wheel, device, "attention", {"prefill": "context", "decode": "generation"}[phase] + "_attention"
     )

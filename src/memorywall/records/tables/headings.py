@@ -97,7 +97,7 @@ STEP_ALIASES = (
 
 
 def aliases_for(heading: str, aliases: Collection[Alias]) -> list[Alias]:
-    """Those that the heading fits, or else those whose column it misspells."""
+    """Returns the aliases that the heading fits, or else those whose column it misspells."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading[:80]).lower().replace("#", " no ")
     # `calls per step` counts calls, and `ms per call` does not.
     phrase = re.split(r" per | / ", " ".join(re.findall(r"[^\W_]+|/", spaced)))[0]
@@ -106,8 +106,10 @@ def aliases_for(heading: str, aliases: Collection[Alias]) -> list[Alias]:
     words = [word for word in phrase.split() if word not in _FILLERS]
     core = [word for word in words if word not in _COUNTING]
     readings = {" ".join(core), " ".join([*core, "count"])} if core != words else {" ".join(core)}
-    fitting = [it for it in aliases if any(re.fullmatch(it.heading, reading) for reading in readings)]
-    return fitting or [it for it in aliases if _misspells("".join(core), it.column.replace("_", ""))]
+    fitting = [
+        alias for alias in aliases if any(re.fullmatch(alias.heading, reading) for reading in readings)
+    ]
+    return fitting or [alias for alias in aliases if _misspells("".join(core), alias.column.replace("_", ""))]
 
 
 def _misspells(letters: str, column: str) -> bool:

@@ -75,7 +75,7 @@ def _note_unmatched(path: Path, rows: list[Row], compared: Collection[str]) -> N
 
 
 def _nearest_device(given: str, compared: Collection[str]) -> str:
-    """Those compared come first. In `NVIDIA H100 80GB`, the first word with a digit names the card."""
+    """Prefers the compared devices. In `NVIDIA H100 80GB`, the first word with a digit names the GPU."""
     names = [*compared, *device_names()]
     for part in (given, *re.findall(r"[a-z]*\d[a-z\d]*", given.lower())[:1]):
         if containing := names_containing(part, names):

@@ -80,7 +80,7 @@ class Row:
         return float(text)
 
     def _decimal_mark(self, column: str, text: str, whole: bool, alike: tuple[str, ...]) -> str:
-        """For a number such as `1,006`. A column has one convention, so its other cells settle it."""
+        """Decides the decimal mark of a number such as `1,006`, from the other cells of its column."""
         marks = self.among.marks_proved((column, *alike))
         if len(marks) == 1:
             return next(iter(marks))
@@ -147,7 +147,7 @@ class Table:
 
     def other_names(self, aliases: Collection[Alias], known: Collection[str]) -> dict[str, str]:
         """The columns that the table seems to have under another name, by that heading."""
-        columns, found = self.columns, {}
+        columns, guessed = self.columns, {}
         absent = [alias for alias in aliases if alias.column not in columns]
         suspects = [
             (heading, key, alias)
@@ -157,14 +157,14 @@ class Table:
         ]
         for row in self.rows if suspects else ():
             for heading, key, alias in suspects:
-                if heading not in found and _would_read(row, alias, row.values.get(key, "")):
-                    found[heading] = alias.column
-        return {heading: found[heading] for heading in self.headings if heading in found}
+                if heading not in guessed and _would_read(row, alias, row.values.get(key, "")):
+                    guessed[heading] = alias.column
+        return {heading: guessed[heading] for heading in self.headings if heading in guessed}
 
     def refuse_other_names(self, aliases: Collection[Alias], known: Collection[str]) -> None:
         """A guess at what such a column means could be as wrong as ignoring it."""
-        if found := list(self.other_names(aliases, known).items())[:20]:
-            guesses = ", and ".join(f"the column {name[:80]!r} looks like {ours}" for name, ours in found)
+        if suspects := list(self.other_names(aliases, known).items())[:20]:
+            guesses = ", and ".join(f"the column {name[:80]!r} looks like {ours}" for name, ours in suspects)
             raise InputError(
                 f"{self.path}, row {self.rows.header_line}: {guesses}. Rename such a column to have it read. "
                 "If it means something else, add our column beside it, empty if need be."
@@ -239,17 +239,17 @@ def _records(path: Path, text: str, header_line: int, delimiter: str) -> Iterato
 
 
 def _find_header(path: Path, text: str, known: Collection[str]) -> tuple[int, str]:
-    best, found = 0, (1, ",")
+    best, header = 0, (1, ",")
     for number, line in enumerate(islice(lines_of(text), _HEADER_WITHIN_LINES), start=1):
         for delimiter in ",;\t|":
             start = line[: csv.field_size_limit()]
             cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
             matches = len({column_key(cell) for cell in cells} & set(known))
             if matches > best:
-                best, found = matches, (number, delimiter)
+                best, header = matches, (number, delimiter)
     if not best:
         raise InputError(f"{path}: no header found. One line must name the columns, from {', '.join(known)}.")
-    return found
+    return header
 
 
 def inert(cell: object) -> object:

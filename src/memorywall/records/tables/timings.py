@@ -51,22 +51,23 @@ def read_timings(table: Table) -> pd.DataFrame:
 
 
 def _time_column(table: Table) -> tuple[str, float | None]:
-    """Its key, and the seconds in its unit if the heading has one, as `time (ms)` does."""
-    found: list[tuple[str, float | None]] = []
+    """Returns the time column's key, and the seconds in its unit if the heading has one: `time (ms)`."""
+    candidates: list[tuple[str, float | None]] = []
     for column in table.columns:
         words = set(re.findall(r"[^\W_]+", column)) - _FILLERS
         scales = {_SECONDS_IN[word] for word in words & _SECONDS_IN.keys()}
         if words and words <= {*_SECONDS_IN, *_TIME_WORDS} and len(scales) <= 1:
-            found.append((column, next(iter(scales), None)))
-    if "seconds" in table.columns or not found:
+            candidates.append((column, next(iter(scales), None)))
+    if "seconds" in table.columns or not candidates:
         table.require("seconds")
         return "seconds", 1.0
-    if len(found) > 1:
+    if len(candidates) > 1:
+        (first, _), (second, _) = candidates[:2]
         raise InputError(
-            f"{table.path}, row {table.rows.header_line}: both {found[0][0]} and {found[1][0]} could be the "
+            f"{table.path}, row {table.rows.header_line}: both {first} and {second} could be the "
             "time of a call. Remove one."
         )
-    return found[0]
+    return candidates[0]
 
 
 def _number_and_scale(written: str, scale: float | None) -> tuple[str, float | None]:

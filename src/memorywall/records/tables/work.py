@@ -81,7 +81,9 @@ class WorkTable:
             columns & {"model", "phase", "context"}
         )
         aliases = KERNEL_ALIASES if self._has_kernels else STEP_ALIASES
-        self.table.refuse_other_names([it for it in aliases if reads_calls or it.column != "calls"], _KNOWN)
+        self.table.refuse_other_names(
+            [alias for alias in aliases if reads_calls or alias.column != "calls"], _KNOWN
+        )
         self.table.require(*(("op", "dtype") if self._has_kernels else STEP_HEADINGS))
         if not self.table.rows:
             raise InputError(f"{path} has no rows under its header. Add a kernel or a step.")

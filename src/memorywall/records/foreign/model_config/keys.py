@@ -53,7 +53,7 @@ def is_typo(key: str, name: str) -> bool:
         return False
     given, ours = (re.sub(r"[\W_]", "", it.lower()) for it in (key, name))
     match = SequenceMatcher(None, given, ours)
-    return all(it() >= _LIKENESS_OF_A_TYPO for it in (match.real_quick_ratio, match.ratio))
+    return all(ratio() >= _LIKENESS_OF_A_TYPO for ratio in (match.real_quick_ratio, match.ratio))
 
 
 MAX_SIZE = 2**24
@@ -112,7 +112,7 @@ class Keys:
                 is_another = key not in names and (key in reading.asked or key in self.defaults)
                 if is_another or (value or None) == (assumed or None):
                     continue
-                if any(is_synonym(key, it) or (section is self and is_typo(key, it)) for it in names):
+                if any(is_synonym(key, name) or (section is self and is_typo(key, name)) for name in names):
                     raise section.error(
                         key,
                         f"it is not read, and may stand for {self.path}{names[0]}, which is missing. "
@@ -139,7 +139,7 @@ class Keys:
         return int(value)
 
     def size_or(self, otherwise: int, *names: str) -> int:
-        """For a key whose null means that the size follows from others."""
+        """Reads a key whose null means that the size follows from others."""
         if self.get(*names) is not None:
             return self.size(*names)
         if names in (assumed := self.readings[self.path].assumed):
@@ -147,7 +147,7 @@ class Keys:
         return otherwise
 
     def count(self, *names: str) -> int:
-        """For a key whose null or 0 means none."""
+        """Reads a key whose null or 0 means none."""
         return 0 if self.get(*names) in (None, 0) else self.size(*names)
 
     def flag(self, name: str) -> bool:

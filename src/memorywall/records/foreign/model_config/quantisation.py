@@ -73,7 +73,7 @@ _Matcher = Callable[[list[str]], bool]
 
 
 class _Rule(NamedTuple):
-    """With no `targets`, it is for every matrix of the blocks."""
+    """A rule with no `targets` applies to every weight matrix of the blocks."""
 
     stored: WeightFormat | None
     targets: _Matcher | None = None
@@ -81,7 +81,7 @@ class _Rule(NamedTuple):
 
 def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys | None) -> Transformer:
     """A file in fp32, or that does not say, is served in fp16."""
-    dtypes = [str(it.get("dtype", "torch_dtype")).lower().removeprefix("torch.") for it in (text, config)]
+    dtypes = [str(keys.get("dtype", "torch_dtype")).lower().removeprefix("torch.") for keys in (text, config)]
     model = replace(model, dtype="bf16" if {"bfloat16", "bf16"} & set(dtypes) else "fp16")
     section = config.section(*_SECTIONS)
     if config.values.get("quantization"):  # MLX's own section overrides the one that it was converted from.
@@ -95,7 +95,7 @@ def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys |
         if section.values:
             with section.checked():
                 return _quantised(model, section, text, _method_of(section, config))
-        if narrow := next((it for it in dtypes if re.search(r"int|(float|fp|nf)[48]", it)), None):
+        if narrow := next((dtype for dtype in dtypes if re.search(r"int|(float|fp|nf)[48]", dtype)), None):
             raise config.error("dtype", f"{narrow!r:.60} does not say which matrices are quantised, or how.")
     except FieldError as error:  # a flag may yet say what to assume
         return replace(model, unknown_precision=f"{model.name}, key {error.field}: {error.problem}")
@@ -116,11 +116,11 @@ def _method_of(section: Keys, config: Keys) -> str:
 
 def _quantised(model: Transformer, section: Keys, text: Keys, method: str) -> Transformer:
     lists = _LEFT_OUT if section.get(*_LEFT_OUT) else ()
-    left_out = [it for key in lists if key in section.values for it in section.items(str, key)]
+    left_out = [pattern for key in lists if key in section.values for pattern in section.items(str, key)]
     rules = [_Rule(None, _matcher(section, left_out)), *_rules(section, method)]
 
     def format_of(names: list[str], by_default: bool = True) -> WeightFormat | None:
-        applying = (it for it in rules if (it.targets(names) if it.targets else by_default))
+        applying = (rule for rule in rules if (rule.targets(names) if rule.targets else by_default))
         return next((it.stored for it in applying), None)
 
     # bitsandbytes replaces only `nn.Linear`, and Transformers keeps all of a layer's experts in one tensor.
@@ -128,7 +128,7 @@ def _quantised(model: Transformer, section: Keys, text: Keys, method: str) -> Tr
     blocks = []
     for layer, block in enumerate(model.blocks):
         formats = {
-            matrix: format_of([f"{root}.layers.{layer}.{it}" for root in _ROOTS for it in modules])
+            matrix: format_of([f"{root}.layers.{layer}.{module}" for root in _ROOTS for module in modules])
             for matrix, modules in _modules(block, text).items()
             if not (skips_experts and matrix in _OF_EXPERTS)
         }
@@ -188,7 +188,9 @@ def _matcher(section: Keys, patterns: list[str]) -> _Matcher:
         parts = name.split(".")
         runs = {".".join(parts[start:end]) for end in range(1, len(parts) + 1) for start in range(end)}
         owners = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
-        return bool(runs & plain) or any(it.match(owner) for it in expressions for owner in owners)
+        return bool(runs & plain) or any(
+            expression.match(owner) for expression in expressions for owner in owners
+        )
 
     return lambda names: bool(patterns) and any(map(matches, names))
 
@@ -291,7 +293,7 @@ def _mlx(section: Keys) -> WeightFormat:
 
 
 def _group_rule(group: Keys) -> _Rule:
-    """Of compressed-tensors."""
+    """Reads one config group of the compressed-tensors format."""
     weights, inputs, targets = (
         group.section("weights"),
         group.section("input_activations"),

@@ -15,7 +15,9 @@ from memorywall.workloads.models.transformer import (
 )
 
 EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
-_FULL, _SLIDING, _CHUNKED, _LINEAR = (f"{it}_attention" for it in ("full", "sliding", "chunked", "linear"))
+_FULL, _SLIDING, _CHUNKED, _LINEAR = (
+    f"{kind}_attention" for kind in ("full", "sliding", "chunked", "linear")
+)
 
 
 def blocks_of(config: Keys, layers: int) -> tuple[DecoderBlock, ...]:
@@ -77,7 +79,7 @@ def _usual_kind(config: Keys, layer: int) -> str:
 
 
 def _period(config: Keys) -> int:
-    """Of the layers with full attention. EXAONE spells it out, as in LLLG."""
+    """Returns the period of the layers with full attention. EXAONE spells it out, as in LLLG."""
     pattern = config.get("sliding_window_pattern")
     is_spelled = isinstance(pattern, str) and re.fullmatch("L+G", pattern)
     return len(pattern) if is_spelled else config.size("sliding_window_pattern")
@@ -129,13 +131,13 @@ def _mixer(config: Keys, kind: str, layer: int) -> HeadAttention | LatentAttenti
 
 
 def _of_layer(config: Keys, kind: str, layer: int) -> Keys:
-    """With the sizes in which this layer differs from the rest."""
+    """Returns the config with the sizes in which this layer differs from the rest."""
     own, listed = {}, config.section("per_layer_config")
     if kind == _FULL and config.get("global_head_dim") and not listed.values:
         own["head_dim"] = config.size("global_head_dim")
         if config.flag("attention_k_eq_v") and config.get("num_global_key_value_heads"):
             own["num_key_value_heads"] = config.size("num_global_key_value_heads")
-    for place in (it for it in listed.values if it.lstrip("0") == str(layer).lstrip("0")):
+    for place in (key for key in listed.values if key.lstrip("0") == str(layer).lstrip("0")):
         for key in (section := listed.section(place)).values:
             if key not in ("head_dim", "num_key_value_heads"):
                 raise section.error(key, "layers that differ in this are not modelled.")
@@ -204,7 +206,7 @@ def shape_of(name: str, config: Keys) -> Transformer:
     heads = config.size("num_attention_heads", limit=MAX_HEADS)
     kv_heads, head_width = head_sizes(config)
     blocks = blocks_of(config, layers)
-    bias = any(isinstance(it.mixer, HeadAttention) and it.mixer.qkv_bias for it in blocks)
+    bias = any(isinstance(block.mixer, HeadAttention) and block.mixer.qkv_bias for block in blocks)
     input_width = config.count("hidden_size_per_layer_input")
     model = Transformer(
         *(name, family, layers, heads, kv_heads, head_width),
@@ -239,7 +241,7 @@ def _longest_context(config: Keys) -> int:
 
 
 def _remarks(config: Keys) -> tuple[str, ...]:
-    missing = ", ".join(f"{it} {config.get(it)}" for it in _MAIN_SIZES if config.lacks(it))
+    missing = ", ".join(f"{size} {config.get(size)}" for size in _MAIN_SIZES if config.lacks(size))
     remarks = {
         f"These sizes are Hugging Face's defaults, since the file has none: {missing}.": missing,
         "Its layers that predict further tokens are not counted, or run.": any(

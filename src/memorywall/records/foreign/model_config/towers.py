@@ -20,7 +20,7 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> int:
 
 
 def side(keys: Keys, name: str) -> int:
-    """For a key that is one size, or a square's height and width."""
+    """Reads a key that is one size, or a square's height and width."""
     both = keys.get(name)
     if isinstance(both, list) and len(both) == 2 and both[0] == both[1]:
         return Keys({name: both[0]}, keys.path).size(name)
@@ -64,7 +64,7 @@ def _clip(keys: Keys) -> Encoder:
 
 
 def _siglip(keys: Keys) -> Encoder:
-    """Its pooling head is one more block."""
+    """Counts a SigLIP encoder, whose pooling head is one more block."""
     blocks = _blocks(keys, vectors=9)
     head = (blocks.matrices + blocks.others) // keys.size("num_hidden_layers") - blocks.width
     ends = _patch(keys, bias=True) + _positions(keys) + 2 * blocks.width
@@ -146,7 +146,7 @@ def _gemma4_audio(keys: Keys) -> Encoder:
 
 def _whisper(keys: Keys) -> Encoder:
     blocks = _blocks(keys, vectors=8)
-    convolutions = sum(linear(3 * it, blocks.width) for it in (keys.size("num_mel_bins"), blocks.width))
+    convolutions = sum(linear(3 * width, blocks.width) for width in (keys.size("num_mel_bins"), blocks.width))
     return _plus(blocks, convolutions + (keys.size("max_source_positions") + 2) * blocks.width)
 
 
@@ -204,7 +204,7 @@ def with_towers(model: Transformer, config: Keys, text: Keys) -> Transformer:
             towers.append(Tower(key, encoder.matrices, encoder.others + joint))
         else:
             towers.append(_uncounted(key, section))
-    for outer in {it.path: it for it in (config, config.section("thinker_config"), text)}.values():
+    for outer in {keys.path: keys for keys in (config, config.section("thinker_config"), text)}.values():
         for key, value in outer.unread().items():
             is_off = outer.values.get("use_resampler") is False and re.search("perceiver|resampler", key)
             if TOWER_WORDS.search(key) and _has_sizes(value) and not is_off:
@@ -219,7 +219,7 @@ def _has_sizes(section: object) -> bool:
 
 
 def _uncounted(name: str, section: Keys) -> Tower:
-    """With only its blocks' matrices, where its section has the usual sizes."""
+    """Counts only the matrices of the tower's blocks, where its section has the usual sizes."""
 
     def size(*names: str) -> int:
         value = section.get(*names)

@@ -36,7 +36,7 @@ def parse_launches(text: str) -> list[Launch]:
 
 
 def parse_every_metric(text: str) -> list[Launch]:
-    """As `parse_launches`, for a details page, with all of its metrics and not only the usual five.
+    """Reads the launches of a details page, with all of its metrics and not only the usual five.
 
     Those five go under their usual ids, whatever this card calls them.
     """
@@ -61,16 +61,16 @@ def _launches(lines: Iterable[str], source: str, base_units: bool) -> list[Launc
     rows = table_rows(lines, source)
     first = list(islice(rows, _ROWS_THAT_SHOW_THE_LOCALE))
     marks = decimal_marks(cells[i] for _, page, cells in first for i in page.values if i < len(cells))
-    found = _Collector(marks, base_units)
+    collector = _Collector(marks, base_units)
     for number, page, cells in chain(first, rows):
         try:
             if page.name is None:
-                found.add_raw_row(page, cells)
+                collector.add_raw_row(page, cells)
             else:
-                found.add_details_row(page, cells, metric_named(cells[page.name]))
+                collector.add_details_row(page, cells, metric_named(cells[page.name]))
         except InputError as error:
             raise InputError(f"{source}, row {number}: {error}") from None
-    return found.launches
+    return collector.launches
 
 
 class _Collector:

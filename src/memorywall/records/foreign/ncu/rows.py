@@ -187,7 +187,7 @@ class NoTableError(InputError):
 
 
 def table_rows(lines: Iterable[str], source: str) -> Iterator[tuple[int, Page, list[str]]]:
-    """Each row with its line's number. Lines are split one by one, as a program's output may open a quote."""
+    """Yields rows with line numbers. Lines are split singly, as a program's output may open a quote."""
     page, after_header, why_none = None, False, ""
     numbered = Lines(lines)
     for number, line in numbered:
@@ -209,8 +209,8 @@ def table_rows(lines: Iterable[str], source: str) -> Iterator[tuple[int, Page, l
                     continue
                 if not _MAYBE_HEADER.search(line):
                     _refuse_without_id(page, cells)
-            if _MAYBE_HEADER.search(line) and (found := read_header(line)):
-                page, after_header = found, True
+            if _MAYBE_HEADER.search(line) and (header := read_header(line)):
+                page, after_header = header, True
             elif page is None:
                 why_none = why_none or _why_no_table(line)
         except (InputError, csv.Error) as error:

@@ -54,7 +54,7 @@ def unit_scale(metric: str, unit: str) -> float:
 
 
 def read_value(text: str, scale: float, marks: set[str]) -> float | None:
-    """In base units, or None where the profiler had no value. `marks` are the file's proven decimal marks."""
+    """Returns the value in base units, or None if there is none. `marks` are the proven decimal marks."""
     if (_USUAL_WHOLE if scale == 1 else _USUAL_SCALED).fullmatch(text) and "," not in marks:
         return float(text.replace(",", "")) * scale
     text = text.strip()
@@ -77,7 +77,7 @@ def read_value(text: str, scale: float, marks: set[str]) -> float | None:
 
 
 def _decimal_mark(text: str, scale: float, marks: set[str]) -> str:
-    """For a number such as `4,096`. In base units every value is whole, so it has no three decimals."""
+    """Decides the decimal mark of a number such as `4,096`. In base units, every value is whole."""
     separator, whole = text[-4], scale == 1
     if marks == {OTHER_MARK[separator]} or (whole and marks != {separator}):
         return OTHER_MARK[separator]

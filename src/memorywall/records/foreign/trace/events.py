@@ -34,12 +34,6 @@ _DTYPES = {
     "c10::complex<float>": "complex64",
     "c10::complex<double>": "complex128",
 }
-
-
-def dtype_named(name: str) -> str | None:
-    return _DTYPES.get(name.lower().replace("struct ", ""))
-
-
 _GPU_EVENTS = ("kernel", "gpu_memcpy", "gpu_memset")
 _HOST_CALLS = ("cuda_runtime", "cuda_driver")
 _LAUNCH = re.compile("Launch|Memcpy|Memset")
@@ -76,7 +70,7 @@ class TransferKind(NamedTuple):
         return f"transfer, {direction} ({'pinned' if self.is_pinned else 'pageable'})"
 
 
-TRANSFERS = {it.name: it for it in (TransferKind(*case) for case in product((True, False), repeat=2))}
+TRANSFERS = {kind.name: kind for kind in (TransferKind(*case) for case in product((True, False), repeat=2))}
 
 
 class Activity(NamedTuple):
@@ -89,7 +83,7 @@ class Activity(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class TraceEvent:
-    """In microseconds. `on_gpu` is the time of the kernels that it launched itself."""
+    """An event on the host. Times are in microseconds, and `on_gpu` is that of the kernels it launched."""
 
     name: str
     start: float
@@ -113,7 +107,7 @@ class TraceEvent:
 
 
 class Events:
-    """Its `take` is the parser's hook for objects."""
+    """A trace's events are collected here, by giving `take` to the JSON parser as its object hook."""
 
     def __init__(self) -> None:
         self.device = ""
@@ -192,13 +186,17 @@ class Events:
 
     @property
     def uses_tf32(self) -> bool:
-        """Shapes cannot show this setting, but the names of the products' kernels do."""
-        in_tf32 = {it.launcher for it in self._on_gpu if "tf32" in it.name or "tensorop_s1688gemm" in it.name}
-        return any(self._by_id[it].name.endswith("mm") for it in in_tf32 & self._by_id.keys())
+        """Shapes cannot show this setting, but the names of the matmul kernels do."""
+        in_tf32 = {
+            kernel.launcher
+            for kernel in self._on_gpu
+            if "tf32" in kernel.name or "tensorop_s1688gemm" in kernel.name
+        }
+        return any(self._by_id[launcher].name.endswith("mm") for launcher in in_tf32 & self._by_id.keys())
 
     @property
     def shows_launches(self) -> bool:
-        """If so, an operator that launched nothing ran on the host."""
+        """Whether the trace has kernel launches. If so, an operator that launched nothing ran on the host."""
         return not self._launchers.isdisjoint(self._by_id)
 
     def roots(self) -> list[TraceEvent]:
@@ -236,8 +234,12 @@ class Events:
         return "copies between GPUs" if event.name.startswith("Memcpy PtoP") else ""
 
 
+def dtype_named(name: str) -> str | None:
+    return _DTYPES.get(name.lower().replace("struct ", ""))
+
+
 def _transfer(event: GpuEvent, launcher: TraceEvent | None, start: float) -> TraceEvent | None:
-    """None for other work, and for a copy of which neither the event nor its operator shows the size."""
+    """Returns a host copy as an event, or None for other work and for a copy whose size is not shown."""
     if not event.name.startswith(("Memcpy", "Copy")) or not (direction := _HOST_COPY.search(event.name)):
         return None
     views = views_in(launcher.arguments if launcher and launcher.name in _COPYING else ())

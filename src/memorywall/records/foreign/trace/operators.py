@@ -29,7 +29,7 @@ class Traced(NamedTuple):
 class OperatorFinder:
     def __init__(self, shows_launches: bool) -> None:
         self._shows_launches = shows_launches
-        self.found: list[Traced] = []
+        self.operators: list[Traced] = []
         self._dtype = "float32"  # the last that was seen
         self._dtypes: dict[int, str] = {}  # and the last for each number of elements
         # Of the last backward pass: each gradient, and whether it was added to an earlier one.
@@ -39,7 +39,7 @@ class OperatorFinder:
 
     def visit(self, event: TraceEvent, module: str = "", phase: str = "forward") -> None:
         """Takes the outermost operator that has a rule. Under autocast, that is the inner one of its name."""
-        name, before = event.name.removeprefix("aten::"), len(self.found)
+        name, before = event.name.removeprefix("aten::"), len(self.operators)
         is_operator = event.name.startswith("aten::") and event.arguments is not None
         if event.sequence is not None and name.startswith("autograd::engine"):
             module = self._modules.get(event.sequence, module)
@@ -72,7 +72,9 @@ class OperatorFinder:
         if name.startswith("Optimizer.step"):
             self._fill_hidden_lists(before)
             self._has_stepped = True
-        elif _does_work(event) and all(it.operator.name in TRANSFERS for it in self.found[before:]):
+        elif _does_work(event) and all(
+            traced.operator.name in TRANSFERS for traced in self.operators[before:]
+        ):
             self._add(event, module, phase)
 
     def _add(self, event: TraceEvent, module: str, phase: str) -> None:
@@ -85,13 +87,15 @@ class OperatorFinder:
         launches = not self._shows_launches or any(it.launches for it in events)
         if microseconds or (launches and not any(it.delegates for it in events)):
             operator = Operator(event.name.removeprefix("aten::"), arguments, None, module, phase)
-            self.found.append(Traced(operator, 1e-6 * microseconds, event))
+            self.operators.append(Traced(operator, 1e-6 * microseconds, event))
 
     def _add_transfers(self, events: Sequence[TraceEvent], module: str, phase: str) -> None:
-        self.found += [
-            Traced(Operator(it.name, it.arguments or (), None, module, phase), 1e-6 * it.on_gpu, it)
-            for it in events
-            if it.name in TRANSFERS
+        self.operators += [
+            Traced(
+                Operator(event.name, event.arguments or (), None, module, phase), 1e-6 * event.on_gpu, event
+            )
+            for event in events
+            if event.name in TRANSFERS
         ]
 
     def _typed(self, view: View) -> View:
@@ -104,19 +108,21 @@ class OperatorFinder:
     def _fill_hidden_lists(self, start: int) -> None:
         """An optimiser's long lists have no shapes, but the backward pass showed each gradient."""
         fresh = [view for view, is_added in self._gradients if not is_added] or [
-            it for it, _ in self._gradients
+            gradient for gradient, _ in self._gradients
         ]
         if not fresh:
             return
-        dtypes, places = {it.shape: it.dtype for it in fresh}, range(start, len(self.found))
-        operators = [self.found[it].operator for it in places]
+        dtypes, places = {it.shape: it.dtype for it in fresh}, range(start, len(self.operators))
+        operators = [self.operators[it].operator for it in places]
         shown = {
-            it.arguments[0] for it in operators if it.name.startswith("_f") and it.arguments[0] != HIDDEN_LIST
+            operator.arguments[0]
+            for operator in operators
+            if operator.name.startswith("_f") and operator.arguments[0] != HIDDEN_LIST
         }
         left = Counter(fresh) - Counter(
-            view._replace(dtype=dtypes.get(view.shape, "")) for it in shown for view in it
+            view._replace(dtype=dtypes.get(view.shape, "")) for views in shown for view in views
         )
-        hidden = Counter(_kind(it) for it in operators if HIDDEN_LIST in it.arguments)
+        hidden = Counter(_kind(operator) for operator in operators if HIDDEN_LIST in operator.arguments)
         # Each group of parameters makes the same calls, and is given an even share.
         groups, seen = min(hidden.values(), default=1), Counter[Any]()
         by_size = sorted(left.elements(), key=lambda it: it.elements)
@@ -129,7 +135,9 @@ class OperatorFinder:
                 operator.arguments, lambda it: it._replace(dtype=dtypes.get(it.shape, it.dtype))
             )
             arguments = tuple(_filled(operator.name, arguments, share))
-            self.found[place] = self.found[place]._replace(operator=operator._replace(arguments=arguments))
+            self.operators[place] = self.operators[place]._replace(
+                operator=operator._replace(arguments=arguments)
+            )
 
 
 def _kind(operator: Operator) -> tuple[str, int]:
@@ -149,18 +157,18 @@ def _filled(name: str, arguments: Sequence[Any], share: tuple[View, ...]) -> Ite
 
 
 def _does_work(event: TraceEvent) -> bool:
-    """For one that holds no operator with a rule. One that only calls others is a view, or a question."""
+    """Whether an event with no known operator inside launches work. One that only calls others does not."""
     name = event.name.removeprefix("aten::")
     is_operator = ("::" in event.name and "autograd::" not in event.name) or name.startswith("triton_")
     inner = {it.name.removeprefix("aten::") for it in event.children} - TRANSFERS.keys()
-    only_passes_on = inner and not any(it.startswith(("empty", "resize", "new_empty")) for it in inner)
-    has_array = any(it.shape and it.elements for it in views_in(event.arguments))
+    only_passes_on = inner and not any(child.startswith(("empty", "resize", "new_empty")) for child in inner)
+    has_array = any(view.shape and view.elements for view in views_in(event.arguments))
     is_free = name in NAMES.without_kernel or (only_passes_on and not name.startswith("index"))
     return is_operator and has_array and not is_free
 
 
 def computing_on_the_cpu(uncosted: Sequence[TraceEvent], roots: Sequence[TraceEvent]) -> list[str]:
-    """The names of those with much time of their own. An operator that only calls others has next to none."""
+    """Names the operators with much CPU time of their own. One that only calls others has next to none."""
     microseconds = defaultdict[str, float](float)
     for event in uncosted:
         name, own = (

@@ -26,7 +26,7 @@ from memorywall.workloads.ops.host_copy import HostCopy
 from memorywall.workloads.program import Footprint, UnknownWork
 
 # An operator's cost depends on what the cache holds, and that on the last few operators.
-_FORERUNNERS = 2
+_PREDECESSORS = 2
 MAX_DISTINCT_OPERATORS = 50_000
 _WITH_SHAPES = "Record it again with `torch.profiler.profile(activities=[CPU, CUDA], record_shapes=True)`."
 _NOTED_SHARE = 0.01  # every trace has a few kernels outside its operators, such as those that fill a number
@@ -61,7 +61,7 @@ class TracedProgram(TorchProgram):
         for call, seconds in zip(self.calls, self.measured_call_seconds, strict=True):
             if not call.is_known:
                 shares[call.name] += seconds / self.measured_seconds
-        measured = (*(it._replace(measured_share=shares[it.name]) for it in operators), *self.left_out)
+        measured = (*(work._replace(measured_share=shares[work.name]) for work in operators), *self.left_out)
         return tuple(sorted(measured, key=lambda it: -(it.measured_share or 0)))
 
     @property
@@ -76,7 +76,7 @@ def traced_program(path: Path, events: Events, tf32: bool) -> TracedProgram:
     roots, finder = _checked_roots(path, events), OperatorFinder(events.shows_launches)
     for event in _in_order(roots):
         finder.visit(event)
-    lost = [it for it in finder.found if has_lost_its_shapes(it.operator)]
+    lost = [traced for traced in finder.operators if has_lost_its_shapes(traced.operator)]
     if counts := Counter(it.operator.name for it in lost):
         listed = ", ".join(f"{count:,} of {name!r}" for name, count in counts.items())
         note(
@@ -84,27 +84,30 @@ def traced_program(path: Path, events: Events, tf32: bool) -> TracedProgram:
             f"{listed}. Capture the function to count them."
         )
     # What touches only lone numbers runs on the host.
-    found = [
-        it
-        for it in finder.found
-        if any(view.shape for view in views_in(it.operator.arguments))
-        and not has_lost_its_shapes(it.operator)
+    on_gpu = [
+        traced
+        for traced in finder.operators
+        if any(view.shape for view in views_in(traced.operator.arguments))
+        and not has_lost_its_shapes(traced.operator)
     ]
-    sampled, places = _sample([it.operator for it in found])
+    sampled, places = _sample([it.operator for it in on_gpu])
     if len(sampled) > MAX_DISTINCT_OPERATORS:
         raise InputError(
             f"{path} is past the limit of {MAX_DISTINCT_OPERATORS:,} operators that do not repeat. "
             "Trace fewer steps."
         )
     quickest: dict[int, float] = {}
-    for place, traced in zip(places, found, strict=True):
+    for place, traced in zip(places, on_gpu, strict=True):
         quickest[place] = min(traced.measured_seconds, quickest.get(place, math.inf))
-    recording = _linked(sampled, quickest, tf32 or events.uses_tf32)
-    made = lowered(recording)
+    recording = _with_dataflow(sampled, quickest, tf32 or events.uses_tf32)
+    lowering = lowered(recording)
     by_operator = [
-        [_as_transfer(it) if it.name in TRANSFERS else it for it in calls] for calls in made.by_operator
+        [_as_transfer(call) if call.name in TRANSFERS else call for call in calls]
+        for calls in lowering.by_operator
     ]
-    calls = [(call, it) for it, place in zip(found, places, strict=True) for call in by_operator[place]]
+    calls = [
+        (call, traced) for traced, place in zip(on_gpu, places, strict=True) for call in by_operator[place]
+    ]
     if not calls:
         labels = " and ".join(dict.fromkeys(it.label for it in events.activities if it.label))
         raise InputError(
@@ -115,15 +118,15 @@ def traced_program(path: Path, events: Events, tf32: bool) -> TracedProgram:
     measured = 1e-6 * sum(it.microseconds for it in events.activities) if events.activities else None
     return TracedProgram(
         tuple(call for call, _ in calls),
-        tuple(made.buffers),
+        tuple(lowering.buffers),
         "traces",
         sample=tuple(call for of_operator in by_operator for call in of_operator),
         recording=recording,
-        buffer_kinds=tuple(made.kinds),
+        buffer_kinds=tuple(lowering.kinds),
         measured_on=events.device,
         measured_seconds=measured,
         measured_peak_bytes=events.peak_bytes,
-        measured_call_seconds=tuple(it.measured_seconds * call.is_first for call, it in calls),
+        measured_call_seconds=tuple(traced.measured_seconds * call.is_first for call, traced in calls),
         left_out=_left_out(roots, events, lost, {it.event for _, it in calls}, measured),
         steps=_steps(roots, events, [it.event.start for _, it in calls]),
     )
@@ -138,8 +141,12 @@ def _checked_roots(path: Path, events: Events) -> list[TraceEvent]:
             f"{path} has an event that lacks its name or time, or has a bad shape. Export it again."
         )
     roots = events.roots()
-    if not any(it.arguments and it.name not in TRANSFERS for root in roots for it in root.walk()):
-        lack = "shapes" if any("aten::" in it.name for root in roots for it in root.walk()) else "operators"
+    if not any(event.arguments and event.name not in TRANSFERS for root in roots for event in root.walk()):
+        lack = (
+            "shapes"
+            if any("aten::" in event.name for root in roots for event in root.walk())
+            else "operators"
+        )
         raise InputError(f"{path} is a trace without {lack}. {_WITH_SHAPES}")
     if not events.has_numbers:
         raise too_old
@@ -169,9 +176,9 @@ def _left_out(
             named[activity.label] += 1e-6 * activity.microseconds
     for traced in lost:
         named[f"{traced.operator.name} over long lists"] += traced.measured_seconds
-    counted = {inner for it in (*costed, *(it.event for it in lost)) for inner in it.walk()}
+    counted = {inner for outer in (*costed, *(outer.event for outer in lost)) for inner in outer.walk()}
     others[_OUTSIDE] = 1e-6 * events.loose_microseconds
-    uncosted = [it for root in roots for it in root.walk() if it not in counted]
+    uncosted = [event for root in roots for event in root.walk() if event not in counted]
     for event in uncosted:
         name = event.name.removeprefix("aten::") if event.arguments else _OUTSIDE
         # Another library's operator is named however short it is, and if nothing shows what it launched.
@@ -183,9 +190,12 @@ def _left_out(
         named |= {name: seconds for name, seconds in others.items() if seconds}
     return tuple(
         UnknownWork(
-            name, "nccl" if name.startswith(NCCL) else "other", math.inf, it / measured if measured else None
+            name,
+            "nccl" if name.startswith(NCCL) else "other",
+            math.inf,
+            seconds / measured if measured else None,
         )
-        for name, it in named.items()
+        for name, seconds in named.items()
     )
 
 
@@ -193,7 +203,7 @@ def _steps(
     roots: Sequence[TraceEvent], events: Events, call_starts: Sequence[float]
 ) -> tuple[ProfilerStep, ...]:
     """Work counts for the step in which the host launched it. A loop's last step is often empty."""
-    spans = [it for root in roots for it in root.walk() if it.name.startswith("ProfilerStep#")]
+    spans = [event for root in roots for event in root.walk() if event.name.startswith("ProfilerStep#")]
     spans.sort(key=lambda it: it.start)
     starts = [it.start for it in spans]
 
@@ -207,9 +217,9 @@ def _steps(
     for activity in events.activities:
         seconds[span_at(activity.launched_at)] += 1e-6 * activity.microseconds
     return tuple(
-        ProfilerStep(it.name, calls[it], seconds[it] if events.activities else None)
-        for it in spans
-        if calls[it] or seconds[it]
+        ProfilerStep(span.name, calls[span], seconds[span] if events.activities else None)
+        for span in spans
+        if calls[span] or seconds[span]
     )
 
 
@@ -225,14 +235,14 @@ def _in_order(events: Sequence[TraceEvent]) -> list[TraceEvent]:
 
 
 def _sample(operators: Sequence[Operator]) -> tuple[list[Operator], list[int]]:
-    """A short list that has each operator after its forerunners, and each one's place in it."""
+    """A short list that has each operator after its predecessors, and each one's place in it."""
     numbered: dict[Operator, int] = {}
-    numbers = [numbered.setdefault(it, len(numbered)) for it in operators]
+    numbers = [numbered.setdefault(operator, len(numbered)) for operator in operators]
     sampled: list[Operator] = []
     known: dict[tuple[int, ...], int] = {}
     places, taken = [], 0
     for end in range(1, len(operators) + 1):
-        start = max(end - 1 - _FORERUNNERS, 0)
+        start = max(end - 1 - _PREDECESSORS, 0)
         if (run := tuple(numbers[start:end])) not in known:
             sampled += operators[max(start, taken) : end]
             known[run], taken = len(sampled) - 1, end
@@ -248,11 +258,13 @@ def _sweeps_its_operands(operator: Operator, measured_seconds: float) -> bool:
     return operator.name in TRANSFERS or (not has_indices and size <= measured_seconds * _FAST_DRAM)
 
 
-def _linked(operators: Sequence[Operator], measured_seconds: dict[int, float], tf32: bool) -> Recording:
-    """An input is a forerunner's result if it has that one's size and dtype. Any other is in no cache."""
+def _with_dataflow(
+    operators: Sequence[Operator], measured_seconds: dict[int, float], tf32: bool
+) -> Recording:
+    """An input is a predecessor's result if it has that one's size and dtype. Any other is in no cache."""
     storages: list[Storage] = []
     own_results: dict[tuple[Operator, int], int] = {}
-    made: list[list[View]] = []
+    outputs: list[list[View]] = []
     linked = []
 
     def stored(view: View, name: str) -> int:
@@ -262,7 +274,7 @@ def _linked(operators: Sequence[Operator], measured_seconds: dict[int, float], t
         return len(storages) - 1
 
     for number, operator in enumerate(operators):
-        recent = [view for views in made[-_FORERUNNERS:] for view in views]
+        recent = [view for views in outputs[-_PREDECESSORS:] for view in views]
 
         def placed(view: View, recent: list[View] = recent) -> View:
             for result in reversed(recent):
@@ -282,7 +294,7 @@ def _linked(operators: Sequence[Operator], measured_seconds: dict[int, float], t
                 if is_whole
                 else unknown._replace(arguments=with_views(unknown.arguments, barely_touched))
             )
-            made.append(list(views_in(unknown.arguments)))  # any of them may be a result
+            outputs.append(list(views_in(unknown.arguments)))  # any of them may be a result
             continue
         results: list[View | None] = []
         for place, view in sorted(out.inferred.items()):
@@ -292,5 +304,5 @@ def _linked(operators: Sequence[Operator], measured_seconds: dict[int, float], t
             results += [None] * (place - len(results)) + [view._replace(storage=own_results[operator, place])]
         linked.append(out.operator._replace(results=tuple(results)))
         is_in_place = operator.name.endswith("_") and not operator.name.startswith("_f")
-        made.append(list(views_in(out.operator.arguments[:1] if is_in_place else tuple(results[:1]))))
+        outputs.append(list(views_in(out.operator.arguments[:1] if is_in_place else tuple(results[:1]))))
     return Recording(tuple(linked), tuple(storages), tf32)
