@@ -64,7 +64,8 @@ class Sources:
     @cached_property
     def simulation(self) -> "_Simulation":
         """The model of the CPU, the link and the GPU, which is built once for a whole sweep."""
-        system, fitted = load_system(self.system or MEASURED_SYSTEM), measured_model()
+        system = load_system(MEASURED_SYSTEM if self.system is None else self.system)
+        fitted = measured_model()
         gpu, link = load_gpu(self.device) if self.device else (system.gpu, system.link)
         link = link_named(self.link) if self.link else link
         recorded = None

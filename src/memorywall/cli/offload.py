@@ -82,7 +82,7 @@ def offload(
 
     if sizes and (shape or export):
         raise InputError("--shape and --export are for a sweep. Give them without sizes.")
-    sources = Sources(system, device, link, records)
+    sources = Sources(system or None, device, link, records)
     with blame_options():
         dtype = blas_precision(dtype)
         question = Question(
