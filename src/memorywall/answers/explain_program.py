@@ -22,7 +22,7 @@ from memorywall.workloads.program import UnknownWork
 if TYPE_CHECKING:
     from memorywall.answers.results import Results
 
-_ROWS_SHOWN, _FUSIONS_SHOWN, _WIDEST_LABEL = 10, 6, 48
+_ROWS_SHOWN, _FUSIONS_SHOWN = 10, 6
 _SPARKLINE_BARS, _SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 48
 
 
@@ -117,7 +117,7 @@ class ProgramExplanation:
             basis=self.basis,
             expected_error=math.nan if self.expected_error is None else self.expected_error,
             is_lower_bound=int(self.is_lower_bound),
-            unknown_work=describe_unknown_work(self.unknown_work),
+            unknown_work=text.unknown_work(self.unknown_work),
             memory_is_estimate=int(self.capacity.is_estimate),
         )
 
@@ -144,7 +144,7 @@ class ProgramExplanation:
         """Says in words what work is unknown, what error to expect, and where the constants come from."""
         coverage = "every operator has kernels of its own"
         if self.unknown_work:
-            names = describe_unknown_work(self.unknown_work)
+            names = text.unknown_work(self.unknown_work)
             coverage = f"the time is a lower bound, since this work is unknown: {names}"
         if self.unknown_could_matter:
             error = "none can be given, since the unknown work could matter."
@@ -205,7 +205,9 @@ class ProgramExplanation:
 
         times = ["measured", "simulated"] if self.trace.measured_seconds else ["simulated"]
         table = [[label, "bound by", "calls", *times, "share"]]
-        table += [[_label(row.labels[label]), row.bound_by, *numbers(row)] for row in groups[:_ROWS_SHOWN]]
+        table += [
+            [text.label(row.labels[label]), row.bound_by, *numbers(row)] for row in groups[:_ROWS_SHOWN]
+        ]
         if rest := groups[_ROWS_SHOWN:]:
             table.append([f"{len(rest):,} more", "", *numbers(*rest)])
         return text.columns(table, 2)
@@ -215,7 +217,7 @@ class ProgramExplanation:
         groups = sorted(self.by_shape, key=lambda group: group.least_seconds - (group.measured_seconds or 0))
         table = [["most room to improve", "inputs", "bound by", "calls", "measured", "simulated", "roofline"]]
         for group in groups[:_ROWS_SHOWN]:
-            operator = _label(group.labels["operator"].removeprefix("_scaled_dot_product_"))
+            operator = text.label(group.labels["operator"].removeprefix("_scaled_dot_product_"))
             inputs = textwrap.shorten(group.labels["inputs"], 36, placeholder=" …")
             times = map(_time, (group.measured_seconds or 0, group.seconds, group.least_seconds))
             table.append([operator, inputs, group.bound_by, f"{group.calls:,}", *times])
@@ -225,7 +227,7 @@ class ProgramExplanation:
         saved, share = self._time_cells(sum(fusion.saved_seconds for fusion in self.fusions))
         lines = [f"Fusing every element-wise chain would save {saved}, or {share}:"]
         for fusion in self.fusions[:_FUSIONS_SHOWN]:
-            module = f" in {_label(fusion.module)}" if fusion.module else ""
+            module = f" in {text.label(fusion.module)}" if fusion.module else ""
             lines.append(
                 f"{_time(fusion.saved_seconds):>10} of {_time(fusion.seconds)}: "
                 f"{text.counted(fusion.chains, 'chain')}{module} ({fusion.phase})"
@@ -285,37 +287,20 @@ def explain_program(
     )
 
 
-def describe_unknown_work(unknown: Sequence[UnknownWork]) -> str:
-    """Lists the first few names, each with its share of a trace's time where that is known."""
-    names = []
-    for work in unknown[:_ROWS_SHOWN]:
-        share = work.measured_share
-        names.append(
-            _label(work.name) + ("" if share is None else f" ({100 * share:.3g}% of the measured time)")
-        )
-    rest = unknown[_ROWS_SHOWN:]
-    return ", ".join(names) + (f" and {len(rest):,} more" if rest else "")
-
-
 def _time(seconds: float) -> str:
     return text.quantity(seconds, "time")
 
 
-def _label(name: str) -> str:
-    shown = text.shown(name) or "(outside any module)"
-    return shown if len(shown) <= _WIDEST_LABEL else f"…{shown[1 - _WIDEST_LABEL :]}"
-
-
 def _memory_section(memory: MemoryUse) -> str:
-    module = f" of {_label(memory.module)}" if memory.module else ""
+    module = f" of {text.label(memory.module)}" if memory.module else ""
     kinds = [f"{kind} {text.size(size)}" for kind, size in memory.peak_bytes_by_kind.items() if size]
     facts = {
         "memory over time": _sparkline(memory),
-        "peak": f"at {_time(memory.peak_seconds)}, in {_label(memory.operator)}{module} ({memory.phase})",
+        "peak": f"at {_time(memory.peak_seconds)}, in {text.label(memory.operator)}{module} ({memory.phase})",
         "made of": ", ".join(kinds),
     }
     table = [["alive at the peak", "kind", "tensors", "size"]] + [
-        [_label(name), kind, f"{tensors:,}", text.size(size)]
+        [text.label(name), kind, f"{tensors:,}", text.size(size)]
         for name, kind, tensors, size in memory.alive_at_peak[:_ROWS_SHOWN]
     ]
     return f"{text.facts(facts)}\n\n{text.columns(table, 2)}"
