@@ -22,7 +22,7 @@ from memorywall.records.recorder import Case
 
 @dataclass(frozen=True)
 class SuiteOutcome:
-    """`skipped` says what the machine lacks for the suite, and `failed` what went wrong in it."""
+    """One suite's records, with what the machine lacked (`skipped`) or what went wrong (`failed`)."""
 
     written: list[str] = field(default_factory=list)
     skipped: str = ""
@@ -37,15 +37,15 @@ def run_each(suites: Sequence[str], child: Sequence[str]) -> Iterator[tuple[str,
     remaining = list(suites)
     while remaining:
         outcome = SuiteOutcome()
-        for told in run_child(child, [{"suite": suite} for suite in remaining], shows_progress=True):
-            outcome = SuiteOutcome(**cast(Result, told))
+        for reported in run_child(child, [{"suite": suite} for suite in remaining], shows_progress=True):
+            outcome = SuiteOutcome(**cast(Result, reported))
             yield remaining.pop(0), outcome
         if remaining and not outcome.failed:
             yield remaining.pop(0), SuiteOutcome(failed="its process died, perhaps for want of memory")
 
 
 def _until_one_fails(cases: Sequence[Case]) -> Iterator[Result]:
-    """The child's side, with the arguments of `child_command`."""
+    """Runs suites in the child process, whose arguments come from `child_command`."""
     given, folder, command = json.loads(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
     options = SuiteOptions(**given | {key: Path(given[key]) for key in ("blas", "magma") if given[key]})
     for case in cases:
@@ -80,7 +80,7 @@ _describe_machine = cache(provenance.describe_machine)
 
 
 def _release_gpu() -> None:
-    """The next suite finds the card as a new process would."""
+    """Frees the GPU's memory, so that the next suite finds the card as a new process would."""
     if torch := sys.modules.get("torch"):
         if steps := sys.modules.get("memorywall.measure.subjects.gpt2"):
             steps.forget_weights()

@@ -24,7 +24,7 @@ def require_ncu() -> None:
 
 
 def ncu_command(metrics: Sequence[str], graphs_as: str) -> list[str]:
-    """A CUDA graph is profiled as one `graph`, or `node` by node."""
+    """Builds the `ncu` command. It profiles a CUDA graph as one `graph`, or `node` by node."""
     # A card reports the name that it knows, and `n/a` or nothing for the other.
     metrics = [*metrics, *(name for name, usual in OTHER_NAMES.items() if usual in metrics)]
     return [
@@ -34,7 +34,7 @@ def ncu_command(metrics: Sequence[str], graphs_as: str) -> list[str]:
 
 
 def is_graph(case: Case) -> bool:
-    """A step's kernels share the cache, as they do in use."""
+    """Tells whether a case is a whole step, which is profiled as one graph so that it shares the cache."""
     return "model" in case or "program" in case
 
 
@@ -81,7 +81,7 @@ def sum_per_call(
 
 
 def profiler_error(output: str) -> str | None:
-    """The first error that is Nsight Compute's own, and not its child's."""
+    """Returns the first error that is Nsight Compute's own, and not its child's."""
     errors = (line for line in output.splitlines() if line.startswith("==ERROR=="))
     return next((line for line in errors if "application returned" not in line), None)
 

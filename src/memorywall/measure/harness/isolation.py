@@ -25,7 +25,7 @@ _MOST_FAILURES = 6
 
 
 def serve(measure: Callable[[Sequence[Case]], Iterator[Result | Skipped]], patient: bool = False) -> None:
-    """The child's side: cases come on standard input, and each outcome leaves as soon as it is known.
+    """Measures, in the child, the cases on standard input, and prints each outcome as soon as it is known.
 
     A case that hangs ends the process: after a minute, or if it is `patient`, after a day.
     """
@@ -43,7 +43,7 @@ def serve(measure: Callable[[Sequence[Case]], Iterator[Result | Skipped]], patie
 
 
 def release_memory() -> None:
-    """A child process needs the GPU memory that earlier timings held."""
+    """Frees the GPU memory that earlier timings held, which a child process will need."""
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
 
@@ -54,7 +54,7 @@ def _child_environment() -> dict[str, str]:
 
 
 def run_child(command: Sequence[str], cases: Sequence[Case], shows_progress: bool = False) -> Attempt:
-    """With `shows_progress`, the child's standard error is this process's own."""
+    """Yields a child's outcomes. With `shows_progress`, it writes to this process's standard error."""
     printed = []
     with TemporaryFile("w+") as given:
         json.dump(cases, given)
@@ -80,7 +80,7 @@ def run_child(command: Sequence[str], cases: Sequence[Case], shows_progress: boo
 
 
 def finished(attempt: Attempt) -> tuple[list[Result | Skipped], str]:
-    """Its outcomes, and all else that the child printed."""
+    """Waits for a child, and returns its outcomes and all else that it printed."""
     outcomes = []
     try:
         while True:
@@ -92,7 +92,7 @@ def finished(attempt: Attempt) -> tuple[list[Result | Skipped], str]:
 def surviving(
     cases: Sequence[Case], attempt: Callable[[Sequence[Case]], Attempt], group: Callable[[Case], Hashable]
 ) -> Iterator[Result | Skipped]:
-    """One outcome per case. When a child dies, that case's whole group is skipped, and another starts."""
+    """Yields one outcome per case. When a child dies, that case's group is skipped, and another starts."""
     waiting = deque(cases)
     failed: dict[Hashable, Skipped] = {}
 

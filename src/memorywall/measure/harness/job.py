@@ -15,9 +15,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class SuiteOptions:
-    """`count` and `seed` steer the random suites. `counters` caps how many cases of a suite get counters.
+    """The options of `memorywall measure`, which every suite is given.
 
-    `short` asks each suite for its short form.
+    `count` and `seed` steer the random suites, `counters` caps how many cases of a suite get counters,
+    and `short` asks each suite for its short form.
     """
 
     count: int = 700
@@ -43,7 +44,7 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """`measure` yields one outcome for each case that it is given, in order."""
+    """The cases of one record. `measure` yields one outcome for each case that it is given, in order."""
 
     name: str
     kind: str
@@ -52,13 +53,13 @@ class Job:
 
 
 def spread(cases: Sequence[T], most: int) -> list[T]:
-    """At most `most` of the cases, evenly spaced."""
+    """Returns at most `most` of the cases, evenly spaced."""
     count = min(most, len(cases))
     return [cases[index * len(cases) // count] for index in range(count)]
 
 
 def doubling(low: int, high: int, per_octave: int = 1, multiple: int = 1) -> list[int]:
-    """Sizes from `low` up to `high`, evenly spaced on a log scale and rounded to a multiple."""
+    """Returns sizes from `low` up to `high`, evenly spaced on a log scale and rounded to a multiple."""
     steps = range(per_octave * (high // low).bit_length())
     sizes = {max(1, round(low * 2 ** (step / per_octave) / multiple)) * multiple for step in steps}
     return sorted(size for size in sizes if size <= high)

@@ -61,19 +61,19 @@ def _nodes(graph: torch.cuda.CUDAGraph) -> list[tuple[Any, str]]:
 
 
 def kernels_in(graph: torch.cuda.CUDAGraph) -> tuple[list[dict[str, Any]], list[str]]:
-    """The graph's kernel launches, and the kinds of its other nodes, such as `memset`."""
+    """Returns the graph's kernel launches, and the kinds of its other nodes, such as `memset`."""
     nodes = _nodes(graph)
     kernels = [_describe(node) for node, kind in nodes if kind == "kernel"]
     return kernels, [kind for _, kind in nodes if kind != "kernel"]
 
 
 def resources_in(graph: torch.cuda.CUDAGraph) -> list[dict[str, Any]]:
-    """What each of the graph's kernels asks of an SM."""
+    """Returns the registers, shared memory and occupancy of each of the graph's kernels."""
     return [_resources(node) for node, kind in _nodes(graph) if kind == "kernel"]
 
 
 def describe_launches(graph: torch.cuda.CUDAGraph) -> dict[str, Any]:
-    """A record's launch columns: the kernel that does the work, and the names of its helpers."""
+    """Returns a record's launch columns: the kernel that does the work, and its helpers' names."""
     kernels, other_nodes = kernels_in(graph)
     none = {"kernel": "", "grid": "", "block": "", "cluster": "", "blocks_per_sm": 0}
     main = next((k for k in kernels if _MAIN_KERNEL.search(k["kernel"])), kernels[0] if kernels else none)

@@ -47,7 +47,7 @@ class Library:
         return hasattr(self.symbols, symbol)
 
     def bind(self, symbol: str, *arguments: Any) -> Callable[[], int]:
-        """The call, ready to repeat. It keeps its tensors alive."""
+        """Returns a call with its arguments converted, ready to repeat. It keeps its tensors alive."""
         if not self.has(symbol):
             raise Missing(f"{self.path.name} has no {symbol}")
         function, converted = getattr(self.symbols, symbol), [_argument(value) for value in arguments]
@@ -55,7 +55,7 @@ class Library:
 
 
 class NvidiaLibrary(Library):
-    """Its functions return a status, and all but a few take a handle first."""
+    """A library whose functions return a status, and nearly all take a handle first."""
 
     def __init__(self, name: str, path: Path, create: str, set_stream: str, get_property: str) -> None:
         super().__init__(name, path)
@@ -127,14 +127,16 @@ def cusolver() -> NvidiaLibrary:
 
 @cache
 def magma(path: Path | None) -> Magma:
-    """The library at `path`, or else the part of MAGMA that is linked into PyTorch."""
+    """Loads the library at `path`, or else the part of MAGMA that is linked into PyTorch."""
     return Magma(path or _TORCH_LINALG)
 
 
 @cache
 def defines_kernel(library: Path, kernel: str) -> bool:
-    """Whether a kernel's name is in a library's file. The name alone would mislead: cuBLAS has a
-    `magma_sgemmEx_kernel`."""
+    """Tells whether a kernel's name is in a library's file.
+
+    The name alone would mislead: cuBLAS has a `magma_sgemmEx_kernel`.
+    """
     name = re.split(r"[<(]", kernel.removeprefix("void ").rpartition("(anonymous namespace)::")[2])[0]
     mangled = "".join(f"{len(part)}{part}" for part in name.split("::")) if "(" in kernel else f"\0{name}\0"
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:

@@ -20,7 +20,7 @@ REPLAYED_SECONDS = 0.2
 
 @cache
 def use_side_stream() -> None:
-    """Graphs cannot be captured on the default stream, so all work goes to another."""
+    """Moves all work to a new stream, since a CUDA graph cannot be captured on the default one."""
     torch.cuda.set_stream(torch.cuda.Stream())
 
 
@@ -56,7 +56,7 @@ def device_seconds(work: Callable[[], object]) -> float:
 
 
 def median_seconds(work: Callable[[], object]) -> float:
-    """One run to warm up, then the median of five."""
+    """Returns the median GPU time of five runs, after one to warm up."""
     device_seconds(work)
     return median(device_seconds(work) for _ in range(REPLAYS))
 
@@ -66,7 +66,7 @@ def _calls_in_a_graph(seconds: float) -> int:
 
 
 def warm_seconds(call: Callable[[], object], single: torch.cuda.CUDAGraph) -> float:
-    """Seconds per call. `single` is the graph of one call, from which the number of calls is chosen."""
+    """Returns the seconds per call. `single`, the graph of one call, decides how many are replayed."""
     estimate = device_seconds(single.replay)
     if estimate < GRAPH_SECONDS:
         estimate = device_seconds(single.replay)
@@ -77,7 +77,7 @@ def warm_seconds(call: Callable[[], object], single: torch.cuda.CUDAGraph) -> fl
 
 
 def replayed_seconds(graph: torch.cuda.CUDAGraph) -> float:
-    """The median of replays that follow each other without a pause, for about 0.2 s."""
+    """Returns the median time of replays that follow each other without a pause, for about 0.2 s."""
     replays = max(round(REPLAYED_SECONDS / device_seconds(graph.replay)), 3)
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
     marks[0].record()
@@ -89,7 +89,7 @@ def replayed_seconds(graph: torch.cuda.CUDAGraph) -> float:
 
 
 def sustained_run(call: Callable[[], object], single: torch.cuda.CUDAGraph) -> dict[str, float]:
-    """The warm time, and then the mean time of a call in the second half of a run without pauses."""
+    """Returns the warm time, and the mean time of a call in the second half of a run without pauses."""
     time.sleep(REST_SECONDS)
     burst = warm_seconds(call, single)
     calls = _calls_in_a_graph(burst)
@@ -112,7 +112,7 @@ def sustained_run(call: Callable[[], object], single: torch.cuda.CUDAGraph) -> d
 
 @cache
 def _management_library() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
-    """The driver's NVML, and its handle of this GPU."""
+    """Returns the driver's NVML, and its handle of this GPU."""
     library, gpu = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
     library.nvmlInit_v2()
     uuid = f"GPU-{torch.cuda.get_device_properties().uuid}"
@@ -121,7 +121,7 @@ def _management_library() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
 
 
 def _sm_clock() -> float:
-    """0 where the driver does not say."""
+    """Returns the SM clock in hertz, or 0 where the driver does not say."""
     (library, gpu), megahertz, of_sms = _management_library(), ctypes.c_uint(0), 1
     library.nvmlDeviceGetClockInfo(gpu, of_sms, ctypes.byref(megahertz))
     return 1e6 * megahertz.value
@@ -130,7 +130,7 @@ def _sm_clock() -> float:
 def host_seconds(
     work: Callable[[], object], repeats: int, prepare: Callable[[], object] | None = None
 ) -> float:
-    """The median wall-clock time of `work`, waiting for the GPU included, after one run to warm up.
+    """Returns the median wall-clock time of `work`, up to a synchronisation, after one run to warm up.
 
     `prepare` runs before each, outside the timer.
     """
@@ -147,7 +147,7 @@ def host_seconds(
 
 
 def largest_array(limit: int) -> int:
-    """A power of two of which two fit in the card with room to spare."""
+    """Returns a size in bytes, a power of two, of which two arrays fit in the GPU with room to spare."""
     return min(limit, 1 << (torch.cuda.get_device_properties(0).total_memory // 6).bit_length() - 1)
 
 

@@ -50,7 +50,7 @@ def require_gpu() -> None:
 
 
 def gpu_lack() -> str:
-    """Why no GPU suite can run here, or nothing."""
+    """Says why no GPU suite can run here, or returns an empty string."""
     if too_old := _too_old():
         return too_old
     if not find_spec("torch"):
@@ -61,7 +61,7 @@ def gpu_lack() -> str:
 
 
 def _too_old() -> str:
-    """The driver is asked, because under CUDA 13 PyTorch finds no such card, or fails in its first kernel."""
+    """Says if the GPU is too old for CUDA 13. It asks the driver, since PyTorch would not see such a GPU."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     line = _output_of("nvidia-smi", "-i", chosen, "--query-gpu=name,compute_cap", "--format=csv,noheader")
     card = re.fullmatch(r"(.*), (\d+\.\d)", line.strip())
@@ -87,7 +87,7 @@ def usable_cores() -> int:
 
 
 def describe_machine(with_gpu: bool) -> dict[str, Any]:
-    """What must stay the same for an interrupted record to be resumed."""
+    """Describes all that must stay the same for an interrupted record to be resumed."""
     installed = {str(package.name).lower(): package.version for package in metadata.distributions()}
     versions = {name: installed[name] for name in sorted(installed) if _LIBRARIES.fullmatch(name)}
     machine = {
@@ -123,8 +123,8 @@ def describe_run(command: str, with_gpu: bool) -> dict[str, Any]:
 
 def _cpuinfo(key: str) -> str | None:
     with suppress(OSError):
-        if found := re.search(rf"^{key}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return found[1]
+        if match := re.search(rf"^{key}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return match[1]
     return None
 
 
@@ -151,5 +151,5 @@ def _query_gpu(fields: Sequence[str]) -> dict[str, str]:
 
 
 def _ncu_version() -> str | None:
-    found = re.search(r"Version (\S+)", _output_of("ncu", "--version"))
-    return found[1] if found else None
+    match = re.search(r"Version (\S+)", _output_of("ncu", "--version"))
+    return match[1] if match else None

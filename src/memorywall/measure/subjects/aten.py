@@ -19,7 +19,7 @@ from memorywall.workloads.aten.recording import Operator, View, extents, views_i
 
 
 def _index_limit(operator: Operator) -> int:
-    """Integers are drawn below it."""
+    """Returns the bound below which random integers are valid indices for the operator."""
     name, (first, *others) = operator.base_name, operator.arguments
     if name == "embedding":
         return first.shape[0]
@@ -54,16 +54,18 @@ def call_of(operator: Operator, device: str) -> Callable[[], Any]:
 
 
 def _attention_backward(operator: Operator, tensor_of: Callable[[View], Tensor]) -> Callable[[], Any]:
-    """It needs four things that only its forward pass can give: the result, its sums, and two seeds."""
+    """Runs the forward pass first, for its output, its log-sum-exp and its two dropout seeds."""
     given, is_cudnn = operator.arguments, "cudnn" in operator.name
     bias, dropout, is_causal = (given[it] for it in ((8, 13, 14) if is_cudnn else (4, 9, 11)))
     forward = getattr(torch.ops.aten, operator.base_name.removesuffix("_backward"))
-    made = forward(*map(tensor_of, given[1:4]), bias and tensor_of(bias), True, dropout, is_causal)
+    outputs = forward(*map(tensor_of, given[1:4]), bias and tensor_of(bias), True, dropout, is_causal)
     # A seed on the host is read there outside a CUDA graph, and by the GPU inside one.
-    seeds = [it.pin_memory() if it.is_cpu else it for it in (made[6:8] if is_cudnn else made[2:4])]
-    kept = dict(zip(given[4:] if is_cudnn else given[5:], (*made[:2], *seeds), strict=False))
+    seeds = [
+        seed.pin_memory() if seed.is_cpu else seed for seed in (outputs[6:8] if is_cudnn else outputs[2:4])
+    ]
+    kept = dict(zip(given[4:] if is_cudnn else given[5:], (*outputs[:2], *seeds), strict=False))
     return prepared(
-        operator, lambda view: kept[view] if view in kept else tensor_of(view), str(made[0].device)
+        operator, lambda view: kept[view] if view in kept else tensor_of(view), str(outputs[0].device)
     )
 
 

@@ -22,9 +22,9 @@ TORCH_DTYPES = {
     "fp16": torch.float16,
     "fp8": torch.bfloat16,  # of the result
 }
-# Of the error's norm over the reference's.
+# The largest relative error that passes: the error's norm over the reference's.
 TOLERANCE = {"fp64": 1e-12, "fp32": 1e-4, "tf32": 5e-3, "bf16": 3e-2, "fp16": 5e-3, "fp8": 3e-2}
-_SINCE = {"bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}  # compute capabilities
+_LEAST_CAPABILITY = {"bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}
 _ALPHA = 0.5
 _SAMPLED = 64
 
@@ -35,7 +35,7 @@ class NoSuchCall(Exception):
 
 @dataclass(frozen=True)
 class CheckedCall:
-    """`run` launches the work. `error` runs it once and compares a sample with float64 arithmetic."""
+    """A call to time. `run` launches it, and `error` runs it once and checks a sample against float64."""
 
     run: Callable[[], object]
     error: Callable[[], float]
@@ -46,7 +46,10 @@ def each_possible(cases: Sequence[Case], measure: Callable[[Case], Any]) -> Iter
     use_side_stream()
     torch.manual_seed(0)
     for case in cases:
-        if case.get("dtype") in _SINCE and torch.cuda.get_device_capability() < _SINCE[case["dtype"]]:
+        if (
+            case.get("dtype") in _LEAST_CAPABILITY
+            and torch.cuda.get_device_capability() < _LEAST_CAPABILITY[case["dtype"]]
+        ):
             yield Skipped(f"this GPU has no {case['dtype']}")
             continue
         try:
@@ -67,7 +70,7 @@ def relative_error(result: Tensor, reference: Tensor) -> float:
 
 
 def sample_indices(size: int, device: str) -> Tensor:
-    """Indices spread over a dimension, with both ends, where tiles are cut short."""
+    """Returns indices spread over a dimension, with both ends, where tiles are cut short."""
     return torch.linspace(0, size - 1, min(size, _SAMPLED), dtype=torch.float64, device=device).long()
 
 
@@ -102,17 +105,17 @@ def build_call(kernel: Kernel, device: str = "cuda") -> CheckedCall:
 
     match kernel.op:
         case "gemm" | "linear" if kernel.dtype == "fp8":
-            return _fp8_product(kernel, normal, rows, columns)
+            return _fp8_matmul(kernel, normal, rows, columns)
         case "gemm" | "linear":
             lead = (batch,) if batch > 1 else ()
             a = normal(*lead, k, m).mT if kernel.layout[0] == "T" else normal(*lead, m, k)
             b = normal(*lead, n, k).mT if kernel.layout[1] == "T" else normal(*lead, k, n)
             c = poisoned(*lead, m, n)
             bias = normal(n) if kernel.op == "linear" else None
-            product = torch.bmm if lead else torch.mm
+            matmul = torch.bmm if lead else torch.mm
             last = (-1,) if lead else ()
             return checked(
-                (lambda: product(a, b, out=c)) if bias is None else (lambda: torch.addmm(bias, a, b, out=c)),
+                (lambda: matmul(a, b, out=c)) if bias is None else (lambda: torch.addmm(bias, a, b, out=c)),
                 lambda result: result[last][rows][:, columns],
                 lambda: (
                     a[last][rows].double() @ b[last][:, columns].double()
@@ -172,9 +175,9 @@ def build_call(kernel: Kernel, device: str = "cuda") -> CheckedCall:
     raise NoSuchCall(f"PyTorch has no single call for {kernel.op}")
 
 
-def _fp8_product(kernel: Kernel, normal: Callable[..., Tensor], rows: Tensor, columns: Tensor) -> CheckedCall:
+def _fp8_matmul(kernel: Kernel, normal: Callable[..., Tensor], rows: Tensor, columns: Tensor) -> CheckedCall:
     if kernel.batch > 1 or kernel.n % 16 or kernel.k % 16:
-        raise NoSuchCall("an fp8 product needs a batch of 1, and multiples of 16 for n and k")
+        raise NoSuchCall("an fp8 matmul needs a batch of 1, and multiples of 16 for n and k")
     a, b = (normal(side, kernel.k) for side in (kernel.m, kernel.n))
     sampled = [it.to(torch.float8_e4m3fn).double() for it in (a[rows], b[columns])]
     a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
@@ -188,14 +191,14 @@ def _fp8_product(kernel: Kernel, normal: Callable[..., Tensor], rows: Tensor, co
 
 
 def causal_flash(query: Tensor, key: Tensor, value: Tensor, *, window: int | None) -> Tensor:
-    """PyTorch's FlashAttention kernel, on arrays of [batch, position, head, width]."""
+    """Calls PyTorch's FlashAttention kernel, on tensors of [batch, position, head, head dim]."""
     sides = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
     flash, lengths = torch.ops.aten._flash_attention_forward, (query.shape[1], key.shape[1])
     return flash(query, key, value, None, None, *lengths, 0.0, True, False, **sides)[0]
 
 
 def _attention(kernel: Kernel, normal: Callable[..., Tensor], rows: Tensor) -> CheckedCall:
-    """A mask that PyTorch's attention has no flag for goes straight to its FlashAttention kernel."""
+    """Builds an attention call. A mask that SDPA has no flag for goes straight to FlashAttention."""
     m, n, window = kernel.m, keys_seen(kernel), kernel.window or kernel.n
     query = normal(1, m, kernel.batch, kernel.k).transpose(1, 2)
     key, value = normal(2, 1, kernel.batch // kernel.group, n, kernel.k)

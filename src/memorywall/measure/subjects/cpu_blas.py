@@ -24,7 +24,7 @@ class CpuLibrary:
 
 
 def find_libraries(named: Path | None) -> tuple[list[CpuLibrary], list[str]]:
-    """SciPy's BLAS, PyTorch's and the one that the user names, and a note for each that is missing."""
+    """Returns SciPy's BLAS, PyTorch's and the user's, and a note for each that is missing."""
     libraries, notes = [_scipy_blas()], []
     if not find_spec("torch"):
         notes.append("PyTorch is not installed, so its BLAS is left out")
@@ -47,7 +47,7 @@ def _addresses(library: ctypes.CDLL) -> dict[str, int]:
 
 
 def _pool_of(file: Path | None) -> tuple[str | None, int]:
-    """The kind and thread count of a loaded BLAS: that file's, or SciPy's. Unknown ones may use all cores."""
+    """Returns the kind and thread count of that file's BLAS, or SciPy's. Unknown ones may use all cores."""
     from threadpoolctl import threadpool_info
 
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
@@ -76,7 +76,7 @@ def _torch_blas() -> CpuLibrary:
 
 
 class FortranScript(CallLoop):
-    """Holds the scalars, which Fortran takes by address. In 64 bits they suit either width of integer."""
+    """A loop of one BLAS call. It holds the scalars, in 64 bits to suit either width of integer."""
 
     def __init__(self, library: CpuLibrary, product: Product, operands: list[np.ndarray]) -> None:
         self._integers = np.array([ord("N"), product.m, product.n, product.k, 1], np.int64)

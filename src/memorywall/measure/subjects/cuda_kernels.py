@@ -21,7 +21,7 @@ _TRANSPOSES = {"naive": "naive", "tiled": "tiled<0>", "padded": "tiled<1>"}
 
 @cache
 def compiled(name: str, file: str = _MICROBENCHMARKS) -> Any:
-    """The kernel called `name`, which may be a template such as `daxpy<32, 4>`."""
+    """Compiles the kernel called `name`, which may be a template such as `daxpy<32, 4>`."""
     source = resources.files("memorywall.measure").joinpath(file).read_text()
     return cupy.RawModule(code=source, name_expressions=[name]).get_function(name)
 

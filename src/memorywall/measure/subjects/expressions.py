@@ -54,7 +54,7 @@ class Inputs:
         return torch.randint(2**31 - 1, shape, dtype=self.dtype, device=self.device)
 
     def spd(self, *shape: int) -> Tensor:
-        """Symmetric positive definite matrices."""
+        """Returns symmetric positive definite matrices."""
         a = self.x(*shape, shape[-1]) / shape[-1] ** 0.5
         return a + a.mH + 8 * torch.eye(shape[-1], dtype=self.dtype, device=self.device)
 
@@ -68,7 +68,7 @@ class Inputs:
         return self.uniform(count, limit).sort()[0]
 
     def warp(self, batch: int, *sides: int) -> Tensor:
-        """A sampling grid that moves each place a little."""
+        """Returns a sampling grid that moves each pixel a little."""
         axes = [torch.linspace(-1, 1, side, device=self.device) for side in sides]
         grid = torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1], -1).to(self.dtype)
         return grid + 0.02 * self.x(batch, *sides, len(sides))
@@ -117,7 +117,9 @@ def call_of(case: Case, device: str) -> Callable[[], Any]:
     weights = list(function.to(device, inputs.dtype).parameters()) if isinstance(function, nn.Module) else []
     if case["phase"] == "forward":
         return torch.no_grad(lambda: function(*arguments))
-    first = next(it for it in arguments if isinstance(it, Tensor) and it.is_floating_point()).requires_grad_()
+    first = next(
+        arg for arg in arguments if isinstance(arg, Tensor) and arg.is_floating_point()
+    ).requires_grad_()
     result = tree_leaves(function(*arguments))[0]
     return partial(
         torch.autograd.grad, result, [first, *weights], torch.randn_like(result), retain_graph=True
@@ -137,7 +139,9 @@ class _OperatorLog(TorchDispatchMode):
         arguments = described(in_schema_order(func, args, kwargs or {}), self._view_of)
         result = func(*args, **kwargs or {})
         if not func.is_view:
-            results = (self._view_of(it) if isinstance(it, Tensor) else None for it in tree_leaves(result))
+            results = (
+                self._view_of(leaf) if isinstance(leaf, Tensor) else None for leaf in tree_leaves(result)
+            )
             self.operators.append(Operator(name_of(func), arguments, tuple(results)))
         return result
 
@@ -150,10 +154,10 @@ class _OperatorLog(TorchDispatchMode):
 
 
 def operators_in(call: Callable[[], Any]) -> str:
-    """As JSON: each operator's name, arguments and results, and the statistics of its indices."""
+    """Returns as JSON each operator's name, arguments and results, and the statistics of its indices."""
     with _OperatorLog() as log:
         call()
-    rows = [(*it[:3], index_statistics(it, log.tensors.__getitem__)) for it in log.operators]
+    rows = [(*op[:3], index_statistics(op, log.tensors.__getitem__)) for op in log.operators]
     return json.dumps(as_json(tuple(rows)), separators=(",", ":"))
 
 

@@ -40,16 +40,16 @@ def _attention_of(block: DecoderBlock) -> HeadAttention:
 
 def _shapes(block: DecoderBlock, width: int) -> dict[str, tuple[int, ...]]:
     mixer = _attention_of(block)
-    turned, head = mixer.heads + mixer.kv_heads, mixer.head_width
+    rotated, head = mixer.heads + mixer.kv_heads, mixer.head_width
     shapes: dict[str, tuple[int, ...]] = {
         "norms": (block.norms, width),
-        "qkv": ((turned + mixer.kv_heads) * head, width),
+        "qkv": ((rotated + mixer.kv_heads) * head, width),
         "out": (width, mixer.heads * head),
     }
     if mixer.qkv_bias:
         shapes["qkv_bias"] = shapes["qkv"][:1]
     if mixer.qk_norm:
-        shapes["qk_norms"] = (turned, head) if mixer.qk_norm == "head" else (turned * head,)
+        shapes["qk_norms"] = (rotated, head) if mixer.qk_norm == "head" else (rotated * head,)
     if experts := block.experts:
         lead, inner = (experts.count,), experts.width
         return shapes | {
@@ -64,7 +64,7 @@ def _shapes(block: DecoderBlock, width: int) -> dict[str, tuple[int, ...]]:
 def random_weights(
     model: Transformer, dtype: torch.dtype, device: str, in_fp8: bool = False
 ) -> list[Weights]:
-    """Those of each block, and last those outside the blocks. Matrices are stored [out, in]."""
+    """Returns each block's weights, and last those outside the blocks. Matrices are [out, in]."""
     outside: dict[str, tuple[int, ...]] = {
         "table": (model.vocabulary, model.width),
         "norms": (1, model.width),
@@ -81,7 +81,7 @@ def random_weights(
 
 
 class FusedStep:
-    """Logits after `new` tokens, which take the last of `context` positions. `new` is all of them, or 1."""
+    """Computes logits after `new` tokens, the last of `context` positions. `new` is all of them, or 1."""
 
     def __init__(
         self, model: Transformer, weights: list[Weights], batch: int, new: int, context: int
@@ -90,17 +90,17 @@ class FusedStep:
         self.mixers = [_attention_of(block) for block in model.blocks]
         self.caches = [
             table.new_empty(
-                2, batch, it.kv_heads, min(context, it.window or context), it.head_width
+                2, batch, mixer.kv_heads, min(context, mixer.window or context), mixer.head_width
             ).normal_()
-            for it in self.mixers
+            for mixer in self.mixers
         ]
         rates = _ROTARY_BASE ** -torch.arange(0, 1, 2 / model.head_width, dtype=torch.float64)
         angles = torch.outer(torch.arange(context - new, context).repeat(batch), rates).repeat(1, 2)[:, None]
         self.cos, self.sin = angles.cos().to(table), angles.sin().to(table)
         # Random weights would send every token to the same few experts.
         self.offsets = [
-            table.new_empty(batch * new, it.experts.count).normal_(0, 100) if it.experts else None
-            for it in model.blocks
+            table.new_empty(batch * new, block.experts.count).normal_(0, 100) if block.experts else None
+            for block in model.blocks
         ]
         self.scales = torch.tensor([1.0, 0, 0, 0, _FP8_SCALE], device=table.device)[::4]  # 16 bytes apart
 
@@ -130,14 +130,16 @@ class FusedStep:
     def _attend(self, layer: int, x: Tensor, small: SmallKernels) -> Tensor:
         mixer, own, (keys, values) = self.mixers[layer], self.weights[layer], self.caches[layer]
         qkv = self._linear(x, own["qkv"], small, own.get("qkv_bias")).unflatten(-1, (-1, mixer.head_width))
-        turned = small.rotary(qkv[:, : -mixer.kv_heads], self.cos, self.sin, own.get("qk_norms"), mixer.heads)
-        parts = turned[:, : mixer.heads], turned[:, mixer.heads :], qkv[:, -mixer.kv_heads :]
+        rotated = small.rotary(
+            qkv[:, : -mixer.kv_heads], self.cos, self.sin, own.get("qk_norms"), mixer.heads
+        )
+        parts = rotated[:, : mixer.heads], rotated[:, mixer.heads :], qkv[:, -mixer.kv_heads :]
         query, key, value = (it.unflatten(0, (-1, self.new)) for it in parts)
         new, kept = self.new, min(self.new, keys.shape[2])
         keys[:, :, -kept:].copy_(key[:, -kept:].transpose(1, 2))
         values[:, :, -kept:].copy_(value[:, -kept:].transpose(1, 2))
         if new > kept:
-            return _through_window(query, key, value, kept).reshape(len(x), -1)
+            return _sliding_window_attention(query, key, value, kept).reshape(len(x), -1)
         mixed = functional.scaled_dot_product_attention(
             query.transpose(1, 2), keys, values, is_causal=new > 1, enable_gqa=True
         )
@@ -152,8 +154,8 @@ class FusedStep:
         return small.weighted_sum(torch._grouped_mm(hidden, own["down"].mT, ends), places, scores)
 
 
-def _through_window(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor:
-    """All are [batch, position, head, width]. Only on a GPU has PyTorch a fused kernel for this mask."""
+def _sliding_window_attention(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor:
+    """Runs sliding-window attention on [batch, position, head, head dim], fused only on a GPU."""
     if query.is_cuda:
         return causal_flash(query, key, value, window=window)
     length = query.shape[1]
@@ -163,18 +165,18 @@ def _through_window(query: Tensor, key: Tensor, value: Tensor, window: int) -> T
 
 
 @lru_cache(maxsize=1)
-def _held(model: Transformer, dtype: str, device: str) -> list[Weights]:
-    """Empty at first, so that one model's weights go before the next one's are made."""
+def _cached_weights(model: Transformer, dtype: str, device: str) -> list[Weights]:
+    """Returns an empty list for a new model, so that the last model's weights are freed before the next."""
     return []
 
 
 def build_step(
     model: Transformer, dtype: str, phase: str, batch: int, context: int, device: str = "cuda"
 ) -> CheckedCall:
-    """`error` sets the compiled step against the plain one, which a test sets against Hugging Face's."""
+    """Builds the compiled step. Its `error` is against the eager one, which a test checks in turn."""
     if dtype == "fp8" and any(block.experts for block in model.blocks):
         raise NoSuchCall("the measured step has no experts in fp8")
-    if not (weights := _held(model, dtype, device)):
+    if not (weights := _cached_weights(model, dtype, device)):
         weights += random_weights(model, select_precision(dtype), device, in_fp8=dtype == "fp8")
     new = context if phase == "prefill" else 1
     step, tokens = (

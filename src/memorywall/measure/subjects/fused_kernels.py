@@ -26,7 +26,7 @@ def _add_norm(x: Tensor, change: Tensor, scale: Tensor, of_change: Tensor | None
 
 
 def _rotary(heads: Tensor, cos: Tensor, sin: Tensor, scales: Tensor | None, queries: int) -> Tensor:
-    """Of the queries and the keys together, as [token, head, width]."""
+    """Applies rotary embeddings (RoPE) to the queries and keys together, as [token, head, head dim]."""
     if scales is not None and scales.dim() == 1:  # a norm over all the queries, and one over all the keys
         parts = heads.flatten(1).tensor_split([queries * heads.shape[-1]], -1)
         normed = [functional.rms_norm(it, it.shape[-1:], eps=_EPSILON) for it in parts]
@@ -51,7 +51,7 @@ def to_fp8(x: Tensor) -> Tensor:
 
 
 def by_expert(picks: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
-    """With the choices in their experts' order: each one's token, each expert's end, and the way back."""
+    """Sorts the picks by expert. Returns each one's token, each expert's end, and the inverse order."""
     in_order, order = picks.flatten().sort()
     ends = torch.searchsorted(
         in_order, torch.arange(experts, device=picks.device), right=True, out_int32=True
@@ -70,7 +70,7 @@ class SmallKernels(NamedTuple):
 
 @cache
 def compiled() -> SmallKernels:
-    """Once for all sizes. The compiler tunes a kernel to the first that it sees, which are made typical."""
+    """Compiles once for all sizes. The compiler tunes a kernel to the first, so those are made typical."""
     torch._dynamo.config.recompile_limit = 64
     small = SmallKernels._make(torch.compile(it, dynamic=True, fullgraph=True) for it in SmallKernels())
 
@@ -120,7 +120,7 @@ def build_call(kernel: Kernel, device: str = "cuda") -> CheckedCall:
             return CheckedCall(lambda: x.topk(k), lambda: relative_error(x.topk(k).values, largest))
         case "sort":
             return _sort(torch.randint(_EXPERTS, (m * n, 1), device=device))
-    return _grouped_product(normal(m, k), normal(kernel.batch, n, k))
+    return _grouped_matmul(normal(m, k), normal(kernel.batch, n, k))
 
 
 def _sort(picks: Tensor) -> CheckedCall:
@@ -131,8 +131,8 @@ def _sort(picks: Tensor) -> CheckedCall:
     return CheckedCall(lambda: by_expert(picks, _EXPERTS), error)
 
 
-def _grouped_product(rows: Tensor, weights: Tensor) -> CheckedCall:
-    """Every group has a row, and the other rows fall at random."""
+def _grouped_matmul(rows: Tensor, weights: Tensor) -> CheckedCall:
+    """Builds a grouped GEMM in which every group has a row, and the other rows fall at random."""
     groups = torch.arange(len(weights), device=rows.device)
     others = torch.randint(len(weights), (len(rows) - len(weights),), device=rows.device)
     _, ends, _ = by_expert(torch.cat([groups, others])[:, None], len(weights))

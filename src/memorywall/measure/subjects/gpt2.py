@@ -16,7 +16,7 @@ TOLERANCE = {"fp32": 1e-3, "bf16": 0.15}
 
 
 def random_weights(model: Transformer, dtype: torch.dtype, device: str) -> Weights:
-    """Named as in Hugging Face's GPT-2, but with linear weights stored [out, in]."""
+    """Returns weights named as in Hugging Face's GPT-2, but with linear weights stored [out, in]."""
     d, hidden = model.width, model.mlp_width
     block = {
         "ln_1": (d,),
@@ -38,7 +38,7 @@ def random_weights(model: Transformer, dtype: torch.dtype, device: str) -> Weigh
 
 
 def step(weights: Weights, cache: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
-    """Logits after `tokens` [batch, new], which take the last `new` places of the cache.
+    """Returns the logits after `tokens` [batch, new], which take the last `new` places of the KV cache.
 
     The cache is [layer, 2, batch, head, context, head width]. `new` is the whole context, or 1.
     """

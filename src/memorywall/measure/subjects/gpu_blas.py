@@ -24,7 +24,7 @@ class Gpu:
         self._handle, self._stream = torch.cuda.current_blas_handle(), torch.cuda.current_stream().cuda_stream
 
     def erase(self, product: Product) -> None:
-        """So that a result cannot be left over from an earlier run."""
+        """Zeroes the operands, so that a result cannot be left over from an earlier run."""
         for tensor, count in zip(self._device, product.elements, strict=True):
             tensor[:count].zero_()
         torch.cuda.synchronize()

@@ -29,14 +29,14 @@ class Card:
     capability: tuple[int, int]
 
     def takes(self, kernel: Kernel) -> bool:
-        """Whether the operands fit with room for temporaries, and a call is brief at a modest rate."""
+        """Tells whether the operands fit with room for temporaries, and a call is brief at a modest rate."""
         fp64 = 128 if self.capability in _FULL_RATE_FP64 else 4
         flops_per_cycle = {"fp64": fp64, "fp32": 128, "tf32": 512}.get(kernel.dtype, 1024)
         seconds = kernel.flops / (self.sms * flops_per_cycle * _LOW_CLOCK)
         return kernel.footprint_bytes <= self.memory_bytes / 4 and seconds <= _LONGEST_CALL_SECONDS
 
     def holds(self, model: str) -> bool:
-        """A step is checked against a float64 copy of its weights, so a parameter takes up to 12 bytes."""
+        """Tells whether a model fits with the float64 copy that checks it, at 12 bytes a parameter."""
         return 12 * parameter_count(GPT2[model]) <= 0.7 * self.memory_bytes
 
 
@@ -69,7 +69,10 @@ def times_and_counters(
     options: SuiteOptions,
     counted: Sequence[Case] | None = None,
 ) -> list[Job]:
-    """`subject` is kernel, step or fused. Counters are slow, so a suite may name the `counted` cases."""
+    """Returns a job of times, and one of counters for the `counted` cases, since those are slow.
+
+    `subject` begins the kind of both records: kernel, access, step or fused.
+    """
     jobs = [Job(f"{suite}-times", f"{subject}_times", cases, _measure_times)]
     if counted := spread(cases if counted is None else counted, options.counters):
         jobs.append(Job(f"{suite}-counters", f"{subject}_counters", counted, measure_counters))

@@ -30,26 +30,26 @@ class Workload(NamedTuple):
 
 
 # A tile is stored by columns, as LAPACK wants it, so that `tile.mT` is the matrix and no kernel copies it.
-def potrf(a: Tensor) -> None:
+def _potrf(a: Tensor) -> None:
     # The form without _ex waits for the GPU, to read the status.
     torch.linalg.cholesky_ex(a.mT, out=(a.mT, a.new_empty((), dtype=torch.int32)))
 
 
-def trsm(diagonal: Tensor, a: Tensor) -> None:
+def _trsm(diagonal: Tensor, a: Tensor) -> None:
     torch.linalg.solve_triangular(diagonal, a.mT, upper=True, left=False, out=a.mT)
 
 
-def gemm(a: Tensor, b: Tensor, c: Tensor) -> None:
+def _gemm(a: Tensor, b: Tensor, c: Tensor) -> None:
     c.mT.addmm_(a.mT, b, alpha=-1)
 
 
-def syrk(a: Tensor, c: Tensor) -> None:
+def _syrk(a: Tensor, c: Tensor) -> None:
     """PyTorch has no SYRK, so this computes both triangles."""
-    gemm(a, a, c)
+    _gemm(a, a, c)
 
 
 def _spd_tile(tile: int, size: int, on_diagonal: bool, device: str) -> Tensor:
-    """Of a symmetric matrix of standard normal values, whose diagonal is raised well past its spectrum."""
+    """Returns a tile of a symmetric normal matrix, whose diagonal is raised well past its spectrum."""
     values = torch.randn(tile, tile, dtype=torch.float64, device=device)
     if on_diagonal:
         values = values.tril_().add_(values.tril(-1).mT)
@@ -62,7 +62,7 @@ def cholesky_tasks(tiles: int) -> dict[str, Task]:
 
 
 def cholesky(size: int, tiles: int, device: str, on_host: bool = False) -> Workload:
-    """`on_host`, the program adopts the only copy of the matrix, and can run once."""
+    """Builds a tiled Cholesky. With `on_host`, it adopts the only copy of the matrix, and can run once."""
     torch.manual_seed(0)
     tile, program = size // tiles, TaskProgram(device)
     names = {(i, j): f"A[{i},{j}]" for i in range(tiles) for j in range(i + 1)}
@@ -81,7 +81,7 @@ def cholesky(size: int, tiles: int, device: str, on_host: bool = False) -> Workl
         program.add_task(task.name, kernel, reads=task.reads, writes=task.writes)
 
     def residual(factor: Mapping[str, Tensor]) -> float:
-        """‖A x − L Lᵀ x‖ / ‖A x‖ for a random x."""
+        """Returns ‖A x − L Lᵀ x‖ / ‖A x‖ for a random x."""
         half, factored = torch.zeros(2, *x.shape, dtype=x.dtype, device=device)
         for (i, j), name in names.items():
             half[j] += factor[name].to(device) @ x[i]
@@ -112,7 +112,7 @@ def _backward(dy: Tensor, x: Tensor, weights: Tensor, dx: Tensor) -> None:
 
 
 def _update(gradient: Tensor, state: Tensor, weights: Tensor) -> None:
-    """Adam's first step, with its corrections for bias."""
+    """Takes Adam's first step, with its bias corrections."""
     master, mean, square = state
     mean.mul_(_BETA_1).add_(gradient, alpha=1 - _BETA_1)
     square.mul_(_BETA_2).addcmul_(gradient, gradient, value=1 - _BETA_2)
@@ -141,7 +141,7 @@ def training(batch: int, splits: int, device: str, width: int = WIDTH) -> Worklo
     _add_training_tasks(program, training_step(lambda _: 0, batch=batch, width=width, splits=splits), scale)
 
     def residual(outputs: Mapping[str, Tensor]) -> float:
-        """The relative distance of the gradients, as Adam's first moment holds them, from autograd's."""
+        """Returns the relative distance of the gradients, in Adam's first moment, from autograd's."""
         leaves = [w.float().requires_grad_() for w in weights]
         for rows, wanted in zip(x.split(_CHECKED_ROWS), target.split(_CHECKED_ROWS), strict=True):
             for leaf in leaves[:-1]:
@@ -186,10 +186,10 @@ def _gemm_nn(a: Tensor, b: Tensor, c: Tensor) -> None:
 
 # Each kernel, and how many tiles it reads besides the one that it updates.
 CHOLESKY_KERNELS: dict[str, tuple[Callable[..., None], int]] = {
-    "potrf": (potrf, 0),
-    "trsm": (trsm, 1),
-    "syrk": (syrk, 1),
-    "gemm": (gemm, 2),
+    "potrf": (_potrf, 0),
+    "trsm": (_trsm, 1),
+    "syrk": (_syrk, 1),
+    "gemm": (_gemm, 2),
 }
 KERNELS: dict[str, tuple[Callable[..., None], int]] = {
     **CHOLESKY_KERNELS,
@@ -206,7 +206,7 @@ def _lacks(needed_bytes: float) -> bool:
 
 
 def time_tile_kernel(case: Case) -> Result | Skipped:
-    """Each call gets a fresh copy of the tile. A short kernel's time includes Python's, to issue it."""
+    """Times a kernel on fresh copies of a tile. A short kernel's time includes Python's overhead."""
     (kernel, operands), size = KERNELS[case["op"]], case["size"]
     if _lacks(5 * 8 * size**2):
         return Skipped("the tiles do not fit in the GPU's free memory")
@@ -232,11 +232,11 @@ def time_tile_kernel(case: Case) -> Result | Skipped:
 
 
 def time_in_core_cholesky(case: Case) -> Result | Skipped:
-    """cuSOLVER, through PyTorch and in place. It needs the whole square, although it uses one triangle."""
+    """Times cuSOLVER's Cholesky in place. It needs the whole square, but uses one triangle."""
     size = case["size"]
     if _lacks(1.1 * 8 * size**2):
         return Skipped("the matrix does not fit in the GPU's free memory")
-    potrf(_spd_tile(2 * _BLOCK, size, True, "cuda"))
+    _potrf(_spd_tile(2 * _BLOCK, size, True, "cuda"))
     before = torch.cuda.memory_allocated()
     stored = torch.empty(size, size, dtype=torch.float64, device="cuda")
     x = torch.randn(size, dtype=torch.float64, device="cuda")
@@ -247,7 +247,7 @@ def time_in_core_cholesky(case: Case) -> Result | Skipped:
         stored[rows, rows] = _spd_tile(_BLOCK, size, True, "cuda")
     direct = torch.cat([stored[rows] @ x for rows in blocks])
     torch.cuda.reset_peak_memory_stats()
-    seconds = device_seconds(partial(potrf, stored))
+    seconds = device_seconds(partial(_potrf, stored))
     peak = torch.cuda.max_memory_allocated() - before
     factored = sum(stored[rows].mT @ (stored[rows] @ x) for rows in blocks)
     return {

@@ -13,12 +13,7 @@ from memorywall.measure.harness.counters import is_graph
 from memorywall.measure.harness.isolation import serve
 from memorywall.measure.harness.job import Result, Skipped
 from memorywall.measure.harness.launches import describe_launches, kernels_in
-from memorywall.measure.harness.protocol import (
-    capture,
-    replayed_seconds,
-    sustained_run,
-    warm_seconds,
-)
+from memorywall.measure.harness.protocol import capture, replayed_seconds, sustained_run, warm_seconds
 from memorywall.measure.subjects import calls, fused, fused_kernels, gpt2
 from memorywall.measure.subjects.calls import each_possible
 from memorywall.measure.subjects.lessons import build_lesson
@@ -49,7 +44,7 @@ def measure_times(cases: Sequence[Case]) -> Iterator[Result | Skipped]:
 
 
 def measure_choices(cases: Sequence[Case]) -> Iterator[Result | Skipped]:
-    """Only which kernels run. With no timing, a case takes a few milliseconds."""
+    """Records only which kernels run. With no timing, a case takes a few milliseconds."""
     return each_possible(cases, _launches)
 
 

@@ -40,16 +40,14 @@ def jobs(options: SuiteOptions) -> list[Job]:
 
 
 def _cases(seed: int, most: int) -> list[Case]:
-    """Of those that launch the same families of kernels, at most `most` are drawn."""
+    """Draws at most `most` calls of each operator that launch the same families of kernels."""
     rng, architecture = random.Random(seed), load_architecture(GENERIC)
     kinds: dict[tuple[str, ...], dict[str, Case]] = defaultdict(dict)
     for operator in _operators(seed):
-        families = {getattr(it.kernel, "family", "stream") for it in launches_of(operator).launched}
-        later = tuple(sorted(it for it in families if architecture.family(it).fitted_later))
-        is_small = (
-            max((it.elements for it in views_in((operator.arguments, operator.results))), default=0)
-            < _SMALL_ELEMENTS
-        )
+        families = {getattr(call.kernel, "family", "stream") for call in launches_of(operator).launched}
+        later = tuple(sorted(name for name in families if architecture.family(name).fitted_later))
+        views = views_in((operator.arguments, operator.results))
+        is_small = all(view.elements < _SMALL_ELEMENTS for view in views)
         if later and operator.base_name not in _LEFT_OUT and (not is_small or rng.random() < _SHARE_OF_SMALL):
             case = case_of(operator)
             kinds[operator.base_name, *later][case["operator"] + case["call"]] = case
@@ -68,7 +66,7 @@ def _operators(seed: int) -> Iterator[Operator]:
 
 
 def _shortened(operator: Operator) -> Operator:
-    arguments = tuple(it[:_MOST_IN_A_LIST] if type(it) is tuple else it for it in operator.arguments)
+    arguments = tuple(arg[:_MOST_IN_A_LIST] if type(arg) is tuple else arg for arg in operator.arguments)
     return operator._replace(arguments=arguments, results=(operator.results or ())[:_MOST_IN_A_LIST])
 
 
@@ -89,9 +87,8 @@ def _convolution(rng: random.Random) -> Layer:
     taps = rng.choice((3, 3, 5, 7) if groups == channels else (1, 3, 3))
     outputs = channels if groups > 1 else drawn_size(rng, 32, 1024, 32)
     stride = rng.choice((1, 1, 2))
-    return nn.Conv2d(channels, outputs, taps, stride, taps // 2, groups=groups, bias=False, dtype=x.dtype), [
-        x
-    ]
+    layer = nn.Conv2d(channels, outputs, taps, stride, taps // 2, groups=groups, bias=False, dtype=x.dtype)
+    return layer, [x]
 
 
 def _first_convolution(rng: random.Random) -> Layer:
@@ -102,7 +99,7 @@ def _first_convolution(rng: random.Random) -> Layer:
 
 
 def _long_convolution(rng: random.Random) -> Layer:
-    """As speech models have, for positions."""
+    """Draws a positional convolution, as speech models have."""
     channels = rng.choice((512, 768, 1024, 1280))
     x = torch.empty(drawn_size(rng, 1, 32), channels, drawn_size(rng, 100, 1000), dtype=rng.choice(_DTYPES))
     return nn.Conv1d(channels, channels, 128, padding=64, groups=16, dtype=x.dtype), [x]
@@ -161,11 +158,11 @@ def _elements(rng: random.Random) -> Layer:
             nn.GELU("tanh"),
             nn.Dropout(),
         ),
-        lambda it: torch.cat([it, it * 2], -1),
-        lambda it: it.t().contiguous(),
-        lambda it: it * it[:, :1].float(),
-        lambda it: it.gather(1, torch.zeros_like(it, dtype=torch.long)),
-        lambda it: functional.embedding(torch.zeros(len(it) // 2 + 1, dtype=torch.long), it),
+        lambda t: torch.cat([t, t * 2], -1),
+        lambda t: t.t().contiguous(),
+        lambda t: t * t[:, :1].float(),
+        lambda t: t.gather(1, torch.zeros_like(t, dtype=torch.long)),
+        lambda t: functional.embedding(torch.zeros(len(t) // 2 + 1, dtype=torch.long), t),
     ]
     return rng.choice(functions), [x]
 
@@ -178,14 +175,13 @@ _LAYERS = (
 
 
 def _drawn_steps(seed: int) -> list[Callable[[], None]]:
-    """Each runs a layer forward and backward, on `meta`."""
+    """Returns steps that each run one layer forward and backward, on `meta`."""
     rng = random.Random(seed)
     with torch.device("meta"):
         return [partial(_both_passes, *draw(rng)) for draw, count in _LAYERS for _ in range(count)]
 
 
 def _both_passes(layer: Callable[..., Tensor], inputs: list[Tensor]) -> None:
-    result = layer(
-        *(it.detach().requires_grad_(it.shape[1] != 3) for it in inputs)
-    )  # a picture needs no gradient
+    # An RGB image needs no gradient.
+    result = layer(*(x.detach().requires_grad_(x.shape[1] != 3) for x in inputs))
     result.backward(torch.empty_like(result))

@@ -43,7 +43,7 @@ def cases(seed: int, share: float = 1.0) -> list[Case]:
                 for phase in ("forward", "backward")[: 1 + (expression in group.get("backward", ()))]:
                     case = {"expression": expression, "dtype": dtype, "sizes": sizes, "phase": phase}
                     turns[tuple(case.values())] = turn / count, {"family": family, **case}
-    return [case for _, case in sorted(turns.values(), key=lambda it: it[0])]
+    return [case for _, case in sorted(turns.values(), key=lambda placed: placed[0])]
 
 
 def _drawn(rng: random.Random, group: dict[str, Any]) -> tuple[str, str]:
@@ -55,7 +55,7 @@ def _drawn(rng: random.Random, group: dict[str, Any]) -> tuple[str, str]:
 
 
 def _size(rng: random.Random, bits: int, low: int, high: int, multiple: int = 1) -> int:
-    """People mostly choose round sizes, so only the leading bits are kept. One bit gives a power of two."""
+    """Draws a size and keeps its leading bits, as people choose round sizes. One bit gives a power of 2."""
     size = drawn_size(rng, low, high)
     dropped = max(size.bit_length() - bits, 0)
     return max((size >> dropped << dropped) // multiple, 1) * multiple

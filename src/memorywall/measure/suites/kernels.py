@@ -27,11 +27,8 @@ from memorywall.workloads.shapes import (
 )
 
 _SIZES_IN_THE_CHAPTER = (256, 512, 1024, 2048, 4096, 6144, 8192)
-
 _SHORT_COUNTERS = 48
-
 _DRAWS_PER_FRESH_CASE = 6  # a quarter are held out
-
 _CHOICES_PER_TIMING = 4
 
 # Every kernel of the `access` suite writes this many elements, which is 64 MiB.

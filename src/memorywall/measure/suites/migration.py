@@ -1,11 +1,10 @@
 """The suites `migration` and `out_of_core`, which run task programs under migration plans."""
 
-import itertools
 import multiprocessing
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import count, groupby
 from multiprocessing.pool import AsyncResult, Pool
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -40,7 +39,7 @@ _HOST_SHARE = 0.8
 
 
 class Subject(NamedTuple):
-    """`size` is N or the batch, and `parts` the tiles a side or the slices of the batch."""
+    """A program to run. `size` is N or the batch size, and `parts` the tiles a side or the microbatches."""
 
     workload: str
     size: int
@@ -48,7 +47,7 @@ class Subject(NamedTuple):
 
 
 class Cap(NamedTuple):
-    """`cap` is an overhead, or a share of the baseline's memory.
+    """A limit for the planner. `cap` is an overhead, or a share of the baseline's memory.
 
     `mode` is "forecast" for the plan of `TaskProgram.plan`, or names the constant rates given to `make_plan`.
     """
@@ -122,7 +121,7 @@ def _jobs(caps: dict[Subject, list[Cap]], short: bool, device: str) -> list[Job]
 
 
 def _sizes(short: bool) -> tuple[int, int]:
-    """Tiles a side, and the batch. They follow the whole memory, so that a resumed run has the same."""
+    """Returns the tiles a side and the batch size, from total memory so that a resumed run has the same."""
     card = torch.cuda.get_device_properties(0).total_memory
     # The card also holds the inputs and the resident run's results, and the host pins what moves.
     room = min(card / 3.8, host_memory_bytes() / 4)
@@ -145,7 +144,7 @@ class _Profiled(NamedTuple):
 
 
 class _Planners:
-    """What the jobs share. Plans are made in other processes while the GPU measures something else."""
+    """The state that the jobs share. Other processes make plans while the GPU measures something else."""
 
     def __init__(self, caps: dict[Subject, list[Cap]], device: str) -> None:
         self._caps, self._device = caps, device
@@ -155,8 +154,8 @@ class _Planners:
     def _planners(self) -> Pool:
         # Planning a small graph compiles the planner's loops.
         warm_up = partial(make_plan, tiled.matrix_product(2, 1, gemm=1), Link(1, 1), method="scalable")
-        count = max(min(usable_cores() - 2, _MOST_PLANNERS, sum(map(len, self._caps.values()))), 1)
-        return multiprocessing.get_context("spawn").Pool(count, warm_up)
+        workers = max(min(usable_cores() - 2, _MOST_PLANNERS, sum(map(len, self._caps.values()))), 1)
+        return multiprocessing.get_context("spawn").Pool(workers, warm_up)
 
     def link(self, case: Case) -> Result:
         link = getattr(measure_link(backend_of(self._device), COPY_BYTES), case["mode"])
@@ -206,7 +205,7 @@ class _Planners:
                 self._profiled.pop(subject, None)
 
     def _run(self, subject: Subject, cap: Cap, reference: dict[str, Any]) -> Result:
-        """`reference` is filled with the resident run's outputs, and their residual."""
+        """Runs one plan. The first run fills `reference` with the resident outputs and their residual."""
         (program, residual), graph, resident, plans = self._profile(subject)
         plan = resident if cap == _RESIDENT else plans[cap].get()
         run = program.run(plan)
@@ -246,7 +245,7 @@ def _subject(case: Case) -> Subject:
 
 
 def _context_bytes() -> int:
-    """What the driver holds outside PyTorch's allocator: the context, and the libraries' code."""
+    """Returns what the driver holds outside PyTorch's allocator: the context, and libraries' code."""
     free, total = torch.cuda.mem_get_info()
     return int(total - free - torch.cuda.memory_reserved())
 
@@ -254,7 +253,7 @@ def _context_bytes() -> int:
 def out_of_core_jobs(options: SuiteOptions) -> list[Job]:
     """Runs a Cholesky factorisation whose triangle is larger than the GPU's memory."""
     card = torch.cuda.get_device_properties(0).total_memory
-    tiles = next(n for n in itertools.count(1) if _triangle_bytes(n, _OUT_OF_CORE_TILE) > card)
+    tiles = next(n for n in count(1) if _triangle_bytes(n, _OUT_OF_CORE_TILE) > card)
     case = {"size": tiles * _OUT_OF_CORE_TILE, "parts": tiles, "cap": _OUT_OF_CORE_CAP_BYTES}
     return [Job("out-of-core", "out_of_core", [case], partial(map, _factorise))]
 
@@ -264,9 +263,9 @@ def _triangle_bytes(tiles: int, side: int) -> int:
 
 
 def _factorise(case: Case, device: str = "cuda") -> Result | Skipped:
-    """It cannot run resident. So its tasks' times come from a smaller matrix in the same tiles, which can."""
+    """Runs the factorisation. Its tasks' times come from a smaller matrix, which can run resident."""
     size, tiles = case["size"], case["parts"]
-    matrix_bytes, tile_bytes = (_triangle_bytes(it, size // tiles) for it in (tiles, 1))
+    matrix_bytes, tile_bytes = (_triangle_bytes(n, size // tiles) for n in (tiles, 1))
     if matrix_bytes > _HOST_SHARE * host_memory_bytes():
         return Skipped("the host has too little memory for the matrix")
     few = min(_PROFILED_TILES, tiles // 2)

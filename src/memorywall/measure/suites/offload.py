@@ -53,7 +53,7 @@ def jobs(options: SuiteOptions) -> list[Job]:
 
 
 def offload_job(options: SuiteOptions, with_gpu: bool, shapes: Sequence[Shape] = SHAPES) -> Job:
-    """A case names a slot of a sweep, and its result says which size filled it."""
+    """Returns the job, in which a case names a slot of a sweep, and its result the size that filled it."""
     libraries, notes = find_libraries(options.blas)
     for note in [*notes, *([] if with_gpu else ["there is no GPU, so only the CPU is timed"])]:
         print(f"offload: {note}", file=sys.stderr)
@@ -98,7 +98,7 @@ def _measure(
 
 
 class _Operands:
-    """One precision's operands. Every product uses the start of the same three arrays."""
+    """One precision's operands. Every call uses the start of the same three arrays."""
 
     def __init__(self, dtype: str, libraries: list[CpuLibrary], sides: list[Side]) -> None:
         self._dtype, self._sides = dtype, sides
@@ -118,7 +118,7 @@ class _Operands:
         for count in (*_FINE_ROUNDS, 0):
             for side in self._sides:
                 scripts = [self._checked_script(shape.product(self._dtype, size), side) for size in sizes]
-                timed = iter(_time([it for it in scripts if isinstance(it, CallLoop)], side.transfer))
+                timed = iter(_time([loop for loop in scripts if isinstance(loop, CallLoop)], side.transfer))
                 for size, script in zip(sizes, scripts, strict=True):
                     timings.setdefault(size, {})[side] = (
                         script if isinstance(script, Skipped) else next(timed)
@@ -144,7 +144,7 @@ class _Operands:
 
 
 def _reference(work: Product, host: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, float]:
-    """Where some entries of the result lie, corners included, their float64 values, and their usual size."""
+    """Returns the places of some entries of the result, their float64 values, and their usual size."""
     m, n, k = (work.m, work.n, work.k) if work.op == "gemm" else (work.m, 1, work.n)
     rows, columns = (np.linspace(0, size - 1, _SAMPLED).astype(int) for size in (m, n))
     a, b = host[0][: m * k].reshape(k, m)[:, rows], host[1][: k * n].reshape(n, k)[columns]
@@ -152,7 +152,7 @@ def _reference(work: Product, host: list[np.ndarray]) -> tuple[np.ndarray, np.nd
 
 
 def _time(scripts: list[CallLoop], transfer: str) -> list[dict[int, TimedLoop]]:
-    """Medians over three passes, so that a burst of other work on the machine spoils at most one value."""
+    """Takes medians over three passes, so that other work on the machine spoils at most one value."""
     first = [_first_pass(script, pays_once=transfer in ("once", "resident")) for script in scripts]
     times = [{calls: [seconds] for calls, seconds in passed.items()} for passed in first]
     for _ in range(_PASSES - 1):
@@ -192,11 +192,13 @@ def _thresholds(timings: dict[int, dict[Side, Timing]], sides: list[Side]) -> It
             for size, of_size in timings.items()
             if isinstance(host := of_size[cpu], dict) and isinstance(device := of_size[gpu], dict)
         }
-        yield offload_threshold(timed, (it[0] for it in timed.values()), (it[1] for it in timed.values()))
+        yield offload_threshold(
+            timed, (rates[0] for rates in timed.values()), (rates[1] for rates in timed.values())
+        )
 
 
 def _wait_for_idle_threads() -> None:
-    """A library's threads spin for a while after a call, and would slow whatever is timed next."""
+    """Waits while a library's threads spin after a call, which would slow the next timing."""
     for _ in range(15):
         used = time.process_time()
         time.sleep(0.02)
@@ -205,7 +207,7 @@ def _wait_for_idle_threads() -> None:
 
 
 def finer_sizes(sizes: Collection[int], thresholds: Iterable[int | None], count: int) -> list[int]:
-    """`count` new sizes. Each halves, on a log scale, the gap that leaves the most doubt about thresholds.
+    """Picks `count` new sizes. Each halves, on a log scale, the gap that leaves the most doubt.
 
     A threshold lies in the gap below the size that stands for it. With none, the widest gaps are halved.
     """

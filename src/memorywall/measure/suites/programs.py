@@ -33,10 +33,10 @@ def jobs(options: SuiteOptions) -> list[Job]:
     ]
     models.sort(key=lambda case: case["use"] == "fitted")
     measure = partial(_measure, folder=options.folder / "programs")
-    found = [Job("programs-times", "program_times", lessons + models[: options.count], measure)]
+    listed = [Job("programs-times", "program_times", lessons + models[: options.count], measure)]
     if counted := spread(lessons, options.counters):
-        found.append(Job("programs-counters", "program_counters", counted, measure_counters))
-    return found
+        listed.append(Job("programs-counters", "program_counters", counted, measure_counters))
+    return listed
 
 
 def _measure(cases: Sequence[Case], folder: Path) -> Iterator[Result | Skipped]:
@@ -74,5 +74,5 @@ def _step(name: str, folder: Path, keeps_trace: bool) -> Result:
         "seconds": traced.measured_seconds,
         "peak_bytes": peak_bytes,
         "operators": LIST_SEPARATOR.join(name for name, _ in by_operator.most_common()),
-        "operator_seconds": LIST_SEPARATOR.join(f"{it:.5g}" for _, it in by_operator.most_common()),
+        "operator_seconds": LIST_SEPARATOR.join(f"{total:.5g}" for _, total in by_operator.most_common()),
     }

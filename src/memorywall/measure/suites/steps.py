@@ -43,7 +43,7 @@ _CHAPTER_STEPS = (("prefill", 1, 32), ("prefill", 1, 1024), ("decode", 1, 1024))
 _HELD_OUT_STEPS = (("prefill", 2, 200), ("decode", 4, 512), ("decode", 16, 128))
 _SHORT_STEPS = (*_CHAPTER_STEPS, *_HELD_OUT_STEPS, ("decode", 8, 256))
 
-# Each with the precisions that it is measured in.
+# Each model is measured in these precisions.
 _LANGUAGE_MODELS = {
     "qwen3-0.6b": ("bf16",),
     "llama-3.2-1b": ("bf16",),
@@ -87,7 +87,7 @@ def _case(model: str, dtype: str, phase: str, batch: int, context: int) -> Case:
 
 
 def _is_in_the_chapter(step: Case) -> bool:
-    """Whether the chapter draws its counters, or scores on them."""
+    """Tells whether the GPT-2 chapter draws this step's counters, or scores on them."""
     if step["dtype"] == "fp32":
         return _shape(step) in _CHAPTER_STEPS
     return _shape(step) in _HELD_OUT_STEPS[:2] and step["model"] in ("gpt2", "gpt2-medium")

@@ -72,12 +72,12 @@ def _measure(cases: Sequence[Case], folder: Path) -> Iterator[Result | Skipped]:
 
 
 def _trained(name: str, method: str, cap: dict[str, Any], folder: Path) -> tuple[dict[str, Any], list[int]]:
-    """From the same seed every time. Also gives the sum of each weight's bits."""
+    """Trains from the same seed every time. Returns the result, and a checksum of each weight."""
     free_cached_memory()
     torch.manual_seed(0)
     described = described_programs("training.yaml")[name]
     model, step = build_described(described, "cuda")
-    result: dict[str, Any] = {"parameters": sum(it.numel() for it in model.parameters())}
+    result: dict[str, Any] = {"parameters": sum(weight.numel() for weight in model.parameters())}
     if method == "plain" and not (saved := folder / f"{name}.json.gz").exists():
         capture(step).save(saved)
     if method in ("checkpoint", "selective"):
@@ -86,11 +86,17 @@ def _trained(name: str, method: str, cap: dict[str, Any], folder: Path) -> tuple
         step = partial(_saving_on_cpu, step)
     elif method.startswith("planned"):
         start = time.perf_counter()
-        step = made = planned(step, **cap)
-        result |= {"planning_seconds": time.perf_counter() - start, "tasks": len(made.plan.step.graph.tasks)}
-        result |= {"predicted_seconds": made.seconds, "planned_bytes": made.peak_bytes}
-        result |= {"fetched_bytes": made.plan.bytes_of("fetch"), "stored_bytes": made.plan.bytes_of("store")}
-        result["recomputing_seconds"] = made.plan.recomputing_seconds
+        step = planned_step = planned(step, **cap)
+        result |= {
+            "planning_seconds": time.perf_counter() - start,
+            "tasks": len(planned_step.plan.step.graph.tasks),
+        }
+        result |= {"predicted_seconds": planned_step.seconds, "planned_bytes": planned_step.peak_bytes}
+        result |= {
+            "fetched_bytes": planned_step.plan.bytes_of("fetch"),
+            "stored_bytes": planned_step.plan.bytes_of("store"),
+        }
+        result["recomputing_seconds"] = planned_step.plan.recomputing_seconds
     for _ in range(_WARMING_STEPS):
         step()
     torch.cuda.synchronize()
@@ -109,12 +115,14 @@ def _trained(name: str, method: str, cap: dict[str, Any], folder: Path) -> tuple
     if method.startswith("planned"):  # the host's other work can slow the link, and so the plan
         rates = measure_link_again(backend_of("cuda"), COPY_BYTES)
         result["link_bytes_per_s"] = rates.alone.to_device_bytes_per_s
-    return result | {"loss": loss}, [int(it.detach().view(torch.int32).sum()) for it in model.parameters()]
+    return result | {"loss": loss}, [
+        int(weight.detach().view(torch.int32).sum()) for weight in model.parameters()
+    ]
 
 
 def _checkpoint_blocks(model: torch.nn.Module, block: str, is_selective: bool) -> None:
     options = {"context_fn": partial(create_selective_checkpoint_contexts, _KEPT)} if is_selective else {}
-    blocks = [it for it in model.modules() if type(it).__name__ == block]
+    blocks = [layer for layer in model.modules() if type(layer).__name__ == block]
     if not blocks:
         raise InputError(f"this version of transformers has no {block} in the model.")
     for module in blocks:

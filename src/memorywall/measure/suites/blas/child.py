@@ -20,7 +20,7 @@ from memorywall.measure.suites.blas.suite import as_one_graph
 from memorywall.records.kinds import LIST_SEPARATOR
 from memorywall.records.recorder import Case
 
-# The rounding error of LU grows with the size of the matrix, and that of a product hardly does.
+# The rounding error of LU grows with the size of the matrix, and that of a matmul hardly does.
 _LU_ALLOWANCE = 30
 _TRIANGULAR_KERNEL = re.compile("trsm|trtri")
 
@@ -78,14 +78,14 @@ def _kernels(case: Case, problem: BlasProblem, entry: EntryPoint) -> Result | Sk
 def _counters(case: Case, problem: BlasProblem, entry: EntryPoint) -> Result:
     """Runs one call for Nsight Compute, and says how many of its reports belong to the call."""
     run = entry.run
-    told: Result = {"reports": None}
+    result: Result = {"reports": None}
     if entry.capturable:
         graph = capture(entry.run)
-        told = {"reports": len(kernels_in(graph)[0])}
+        result = {"reports": len(kernels_in(graph)[0])}
         if as_one_graph(case):
             kernels = resources_in(graph)
             main = next((k for k in kernels if _TRIANGULAR_KERNEL.search(k["kernel"])), kernels[0])
-            run, told = graph.replay, {"reports": 1, **main}
+            run, result = graph.replay, {"reports": 1, **main}
     problem.restore()
     torch.cuda.synchronize()
     # The profiler saves and restores all allocated memory between its passes.
@@ -95,7 +95,7 @@ def _counters(case: Case, problem: BlasProblem, entry: EntryPoint) -> Result:
         if not entry.capturable:
             torch.cuda._sleep(1)  # with no graph to count its launches, this kernel marks the call's end
         torch.cuda.synchronize()
-    return told
+    return result
 
 
 def _measurer(mode: str, magma_path: Path | None) -> Callable[[Case], Result | Skipped]:

@@ -29,7 +29,7 @@ _MAGMA_SYMV_BLOCK = 64
 
 @dataclass(frozen=True)
 class BlasProblem:
-    """`error` judges the operands after one call. `restore` undoes a call that cannot simply be repeated."""
+    """A routine's operands. `error` checks them after one call, and `restore` undoes a call in place."""
 
     operands: tuple[Tensor, ...]
     error: Callable[[], float]
@@ -37,7 +37,7 @@ class BlasProblem:
 
 
 def build_problem(routine: str, precision: str, n: int, batch: int, device: str = "cuda") -> BlasProblem:
-    """The same arguments give the same numbers, so every library gets the same operands.
+    """Builds operands from a fixed seed, so that every library gets the same ones.
 
     Outputs start as noise, not NaN: some of MAGMA's kernels multiply the old output by a beta of zero.
     """
@@ -86,7 +86,7 @@ def build_problem(routine: str, precision: str, n: int, batch: int, device: str 
 
 
 def _own_inverse(noise: Tensor) -> Tensor:
-    """A dense lower triangle L with L L = I, by columns. Solving in place any number of times stays finite.
+    """Returns a column-major lower triangle L with L L = I, so that repeated solves stay finite.
 
     It is T D T⁻¹, for a well-conditioned triangle T and a diagonal D of alternating signs.
     """
@@ -97,7 +97,7 @@ def _own_inverse(noise: Tensor) -> Tensor:
 
 
 def _lu_error(original: Tensor, factors: Tensor, pivots: Tensor) -> float:
-    """Of L U against the permuted matrix, on a sample of rows and columns."""
+    """Returns the error of L U against the permuted matrix, on a sample of rows and columns."""
     height, width = factors.shape
     order = list(range(height))
     for row, pivot in enumerate(pivots.tolist()):
@@ -115,7 +115,7 @@ def _lu_error(original: Tensor, factors: Tensor, pivots: Tensor) -> float:
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """A call that allocates or waits for the GPU is not `capturable` in a CUDA graph.
+    """A bound library call. One that allocates or waits for the GPU is not `capturable` in a CUDA graph.
 
     `collect` brings to the operands a result that the call left elsewhere.
     """
@@ -169,7 +169,7 @@ def _cublas(case: Case, operands: tuple[Tensor, ...], letter: str, scalar: Any) 
 
 
 def _addresses(operand: Tensor, batch: int) -> Tensor:
-    """The array of pointers by which MAGMA's batched routines take an operand."""
+    """Returns the array of pointers by which MAGMA's batched routines take an operand."""
     return operand.data_ptr() + torch.arange(batch, device=operand.device) * (operand.nbytes // batch)
 
 

@@ -131,7 +131,7 @@ def jobs(options: SuiteOptions) -> list[Job]:
 
 
 def as_one_graph(case: Case) -> bool:
-    """A triangular solve has hundreds of launches, too many to profile one by one.
+    """Tells whether to profile a call as one graph: a triangular solve has hundreds of launches.
 
     In that mode the profiler adds 0.25 ms or more to all that it times, so other calls need another process.
     """
@@ -190,7 +190,7 @@ def _totals(reports: Sequence[Launch]) -> Result:
 
 
 def _main_kernel(reports: Sequence[Launch]) -> Result:
-    """What the call's longest launch asks of an SM."""
+    """Returns the registers, shared memory and occupancy of the call's longest launch."""
     longest = max(reports, key=lambda report: report.metrics[DURATION])
     return {
         "kernel": longest.kernel,
