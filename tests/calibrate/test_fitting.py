@@ -11,8 +11,7 @@ import pytest
 from memorywall.calibrate.fit.choices import train
 from memorywall.calibrate.fit.least_squares import ConstantSearch
 from memorywall.calibrate.fit.physics import timing_search
-from memorywall.calibrate.fit.samples import training_samples
-from memorywall.calibrate.refit import measured_rates, recorded_card
+from memorywall.calibrate.fit.samples import measured_rates, recorded_card, training_samples
 from memorywall.calibrate.validation.holdout import held_out_kernels, held_out_steps
 from memorywall.calibrate.validation.score import held_out_rows
 from memorywall.hardware.architecture import load_architecture

@@ -39,7 +39,7 @@ class Microbenchmarks:
     pageable_both: float | None
 
     def shares(self, device: Device) -> dict[str, float]:
-        """What the kernel model takes from these, relative to the device's figures. Any may be missing."""
+        """Returns the model's inputs, relative to the device's figures. Any may be missing."""
         shares = {
             "launch_seconds": self.graph_launch,
             "block_launch_cycles": self.block_launch and self.block_launch * device.clock,
@@ -50,7 +50,7 @@ class Microbenchmarks:
         return {name: value for name, value in shares.items() if value and value > 0}
 
     def dram_timing(self, device: Device) -> DramTiming:
-        """The warp simulation's inputs: measured where recorded, else the catalogue's."""
+        """Returns the warp simulation's inputs: measured if recorded, else published."""
         published = DramTiming.published(device)
         return DramTiming(
             self.copy_bandwidth or published.bandwidth, self.dram_latency_spread or published.latency
@@ -58,7 +58,7 @@ class Microbenchmarks:
 
 
 def read_microbenchmarks(folder: Path, device: Device) -> Microbenchmarks:
-    """Medians over the footprints that lie well inside each level. `device` gives only the capacities."""
+    """Takes medians over footprints well inside each level. `device` gives only the capacities."""
     latency = read_records(folder, "latency")
     bandwidth = read_records(folder, "bandwidth")
     bandwidth = bandwidth.assign(rate=bandwidth["bytes"] / bandwidth["seconds"])
@@ -111,7 +111,7 @@ def _launch_seconds(rows: pd.DataFrame, mode: str) -> float | None:
 
 
 def _seconds_per_block(rows: pd.DataFrame) -> float | None:
-    """The slope between the two largest grids."""
+    """Returns the slope of the launch time between the two largest grids."""
     seconds = rows.groupby("blocks")["seconds"].median()
     if len(seconds) < 2:
         return None
@@ -119,6 +119,6 @@ def _seconds_per_block(rows: pd.DataFrame) -> float | None:
 
 
 def _link_rate(link: pd.DataFrame, memory: str, direction: str) -> float | None:
-    """From 16 MiB up, a transfer's fixed cost is a few per cent at most."""
+    """Returns the bandwidth of transfers from 16 MiB up, whose fixed cost is a few per cent at most."""
     rows = link[(link["memory"] == memory) & (link["direction"] == direction) & (link["bytes"] >= 2**24)]
     return _median(rows["bytes"] / rows["seconds"])

@@ -35,7 +35,7 @@ _MOST_RESIDUAL = np.log(3)
 
 
 def _solve(start: tuple[float, ...], errors: Callable[[np.ndarray], np.ndarray]) -> list[float]:
-    """Robust least squares on logarithms. A weak pull holds constants that the record does not settle."""
+    """Solves robust least squares on logarithms. A weak pull holds what the record does not settle."""
     logs = np.log(start)
     solution = least_squares(
         lambda trial: np.concatenate([errors(np.exp(trial)), 0.2 * (trial - logs)]),
@@ -61,7 +61,7 @@ def _residuals(work: Products, ratios: np.ndarray) -> Residuals:
 
 def _fit_routine(products: list[Product], times: Times, cpu: Cpu | None) -> tuple[CpuBlas, Residuals]:
     work = Products.of(products)
-    measured = np.median(np.array([times[it] for it in products]) / ITERATIONS, axis=1)
+    measured = np.median(np.array([times[product] for product in products]) / ITERATIONS, axis=1)
 
     def ratios(values: Iterable[float]) -> np.ndarray:
         return measured / CpuBlas(*values).seconds(
@@ -74,8 +74,8 @@ def _fit_routine(products: list[Product], times: Times, cpu: Cpu | None) -> tupl
 
 def fit_cpu(times: dict[str, Times], cpu: Cpu | None = None) -> CpuSide:
     routines = {
-        library: {name: _fit_routine(products, of, cpu) for name, products in by_routine(of).items()}
-        for library, of in times.items()
+        library: {name: _fit_routine(products, timed, cpu) for name, products in by_routine(timed).items()}
+        for library, timed in times.items()
     }
     return CpuSide(routines, cpu)
 
@@ -83,7 +83,7 @@ def fit_cpu(times: dict[str, Times], cpu: Cpu | None = None) -> CpuSide:
 def fit_gpu(times: dict[Route, Times], gpu: Device, link: Interconnect) -> GpuSide:
     products = sorted(set.intersection(*map(set, times.values())))
     work, kernels = Products.of(products), kernel_seconds(products, gpu)
-    measured = {route: np.array([of[it] for it in products]) for route, of in times.items()}
+    measured = {route: np.array([timed[call] for call in products]) for route, timed in times.items()}
     is_gemm = work.dimensions[:, 2] > 0
 
     def errors(values: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def fit_gpu(times: dict[Route, Times], gpu: Device, link: Interconnect) -> GpuSi
         costs = {route: runtime.cost(route, call, work.operand_bytes) for route in measured}
         ends = [(0, ITERATIONS[0]), (-1, ITERATIONS[-1])]
         return np.log(
-            [costs[it].total(count) / measured[it][:, i] for it in measured for i, count in ends]
+            [costs[route].total(count) / measured[route][:, i] for route in measured for i, count in ends]
         ).ravel()
 
     runtime = Runtime(*_solve(astuple(_RUNTIME_START), errors))

@@ -21,16 +21,18 @@ FASTER = "faster"
 
 def with_faster_library(times: OffloadTimes) -> OffloadTimes:
     """Adds the CPU at its best: whichever library is faster, at each size and count of iterations."""
-    products = sorted({work for of in times.cpu.values() for work in of})
+    products = sorted({work for timed in times.cpu.values() for work in timed})
     best = {
-        work: tuple(map(min, zip(*(of[work] for of in times.cpu.values() if work in of), strict=True)))
+        work: tuple(
+            map(min, zip(*(timed[work] for timed in times.cpu.values() if work in timed), strict=True))
+        )
         for work in products
     }
     return OffloadTimes({**times.cpu, FASTER: best}, times.gpu)
 
 
 def sweep_of(times: Times, shape: Shape, dtype: str) -> dict[int, Product]:
-    """The recorded products of a shape, by size. One alone, as 32 × 32 × 32 may be, is another shape's."""
+    """Returns a shape's recorded calls, by size. One alone, as 32 × 32 × 32 may be, is another shape's."""
     alike = (work for work in times if work[:2] == (shape.op, dtype))
     sweep = dict(sorted((size, work) for work in alike if (size := shape.size_of(work[2:]))))
     return sweep if 1 in sweep and shape.largest_size in sweep else {}
@@ -48,7 +50,7 @@ def threshold_in(
 
 
 def thresholds(times: OffloadTimes) -> pd.DataFrame:
-    """One row for each case, and a column for each studied rule. Infinity says that the GPU never wins."""
+    """Tabulates each case's threshold under each studied rule. Infinity says that the GPU never wins."""
     rows = []
     for shape, dtype, (library, cpu) in product(SHAPES, ("fp32", "fp64"), times.cpu.items()):
         if sweep := sweep_of(cpu, shape, dtype):
@@ -59,26 +61,26 @@ def thresholds(times: OffloadTimes) -> pd.DataFrame:
 
 
 def curves(times: OffloadTimes, shapes: Sequence[Shape]) -> pd.DataFrame:
-    """One row for each size of these shapes, count of calls and side: a library, or a route to the GPU."""
-    sides = {**times.cpu, **{", ".join(route): of for route, of in times.gpu.items()}}
+    """Tabulates times by size, count of calls and side: a CPU library, or a route to the GPU."""
+    sides = {**times.cpu, **{", ".join(route): timed for route, timed in times.gpu.items()}}
     rows = [
         (shape.op, dtype, side, size, work.flops, count, seconds)
-        for shape, dtype, (side, of) in product(shapes, ("fp32", "fp64"), sides.items())
-        for size, work in sweep_of(of, shape, dtype).items()
-        for count, seconds in zip(ITERATIONS, of[work], strict=True)
+        for shape, dtype, (side, timed) in product(shapes, ("fp32", "fp64"), sides.items())
+        for size, work in sweep_of(timed, shape, dtype).items()
+        for count, seconds in zip(ITERATIONS, timed[work], strict=True)
     ]
     return pd.DataFrame(rows, columns=["op", "dtype", "side", "size", "flops", "iterations", "seconds"])
 
 
 def modelled_times(model: OffloadModel, times: OffloadTimes) -> OffloadTimes:
-    """The model's times for the products of a record."""
+    """Returns the model's times for the calls of a record."""
     modelled = OffloadTimes({library: {} for library in times.cpu}, {route: {} for route in times.gpu})
-    for library, of in times.cpu.items():
-        for alike in by_routine(of).values():
+    for library, timed in times.cpu.items():
+        for alike in by_routine(timed).values():
             seconds = np.outer(model.cpu.seconds(alike, library), ITERATIONS)
             modelled.cpu[library] |= zip(alike, map(tuple, seconds.tolist()), strict=True)
-    for route, of in times.gpu.items():
-        for alike in by_routine(of).values():
+    for route, timed in times.gpu.items():
+        for alike in by_routine(timed).values():
             cost = model.gpu.cost(alike, route)
             seconds = np.column_stack([cost.total(count) for count in ITERATIONS])
             modelled.gpu[route] |= zip(alike, map(tuple, seconds.tolist()), strict=True)
@@ -86,17 +88,17 @@ def modelled_times(model: OffloadModel, times: OffloadTimes) -> OffloadTimes:
 
 
 def without_residuals(model: OffloadModel) -> OffloadModel:
-    """The formulas alone, which is all that another system borrows."""
+    """Returns the model with its formulas alone, which is all that another system borrows."""
     routines = {
-        library: {name: (constants, Residuals()) for name, (constants, _) in of.items()}
-        for library, of in model.cpu.routines.items()
+        library: {name: (constants, Residuals()) for name, (constants, _) in fitted.items()}
+        for library, fitted in model.cpu.routines.items()
     }
     return OffloadModel(replace(model.cpu, routines=routines), replace(model.gpu, residuals={}))
 
 
 def _only(times: OffloadTimes, wanted: set[Product]) -> OffloadTimes:
-    def kept(of: Times) -> Times:
-        return {work: seconds for work, seconds in of.items() if work in wanted}
+    def kept(timed: Times) -> Times:
+        return {work: seconds for work, seconds in timed.items() if work in wanted}
 
     return OffloadTimes(
         {k: kept(v) for k, v in times.cpu.items()}, {k: kept(v) for k, v in times.gpu.items()}
@@ -106,26 +108,26 @@ def _only(times: OffloadTimes, wanted: set[Product]) -> OffloadTimes:
 def cross_validated(
     times: OffloadTimes, fit: Callable[[OffloadTimes], OffloadModel]
 ) -> dict[str, OffloadTimes]:
-    """Each product's times by a fit to the other three quarters, with its residuals and without."""
-    folds = {work: fold_of((*work[2:], 1)) for of in times.cpu.values() for work in of}
-    found = {
+    """Predicts each call from a fit to the other three quarters, with its residuals and without."""
+    folds = {work: fold_of((*work[2:], 1)) for timed in times.cpu.values() for work in timed}
+    predicted = {
         name: OffloadTimes({library: {} for library in times.cpu}, {route: {} for route in times.gpu})
         for name in ("model", "formulas alone")
     }
     for fold in set(folds.values()):
         unseen = {work for work in folds if folds[work] == fold}
         model = fit(_only(times, set(folds) - unseen))
-        for whole, variant in zip(found.values(), (model, without_residuals(model)), strict=True):
+        for whole, variant in zip(predicted.values(), (model, without_residuals(model)), strict=True):
             part = modelled_times(variant, _only(times, unseen))
             for library in whole.cpu:
                 whole.cpu[library] |= part.cpu[library]
             for route in whole.gpu:
                 whole.gpu[route] |= part.gpu[route]
-    return found
+    return predicted
 
 
 def score(measured: OffloadTimes, modelled: OffloadTimes) -> dict[str, float]:
-    """A choice is good if the side that the model picks is the faster, or within 10% of it.
+    """Scores the model's choices. One is good if the side that it picks is the faster, or within 10% of it.
 
     A case is close if the two sides are within a factor of two. A threshold that only one of model and
     measurement has is off by an infinite factor, and one that neither has is left out.
@@ -133,12 +135,12 @@ def score(measured: OffloadTimes, modelled: OffloadTimes) -> dict[str, float]:
     pairs = []
     for library, route in product(measured.cpu, measured.gpu):
         both = [work for work in measured.cpu[library] if work in measured.gpu[route]]
-        sides = [(it.cpu[library], it.gpu[route]) for it in (measured, modelled)]
-        pairs.append([np.ravel([side[work] for work in both]) for of in sides for side in of])
+        sides = [(times.cpu[library], times.gpu[route]) for times in (measured, modelled)]
+        pairs.append([np.ravel([side[work] for work in both]) for pair in sides for side in pair])
     cpu, gpu, modelled_cpu, modelled_gpu = np.hstack(pairs)
     good = np.where(modelled_gpu < modelled_cpu, gpu, cpu) <= 1.1 * np.minimum(cpu, gpu)
     close = np.abs(np.log2(cpu / gpu)) < 1
-    seen, guessed = (thresholds(it)["strict"].to_numpy(float) for it in (measured, modelled))
+    seen, guessed = (thresholds(times)["strict"].to_numpy(float) for times in (measured, modelled))
     either = np.isfinite(seen) | np.isfinite(guessed)
     factors = np.maximum(seen, guessed)[either] / np.minimum(seen, guessed)[either]
     return {

@@ -32,42 +32,9 @@ from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.kernels.transfers import all_reduce_seconds
 from memorywall.simulate.machines.machine import Machine
 
-_FITTED = ("h100-sxm", "a100-sxm-80gb", "b200", "l40s")
-_LEAST = AllReduceConstants(1e-6, 0, 0.05, -0.5, 0, 1e-6)
-_MOST = AllReduceConstants(1e-4, 2e-5, 1, 1.5, 10, 1e-3)
-
-
-def _predicted(rows: pd.DataFrame, card: str, constants: AllReduceConstants) -> pd.Series:
-    return all_reduce_seconds(
-        rows["bytes"], rows["gpus"], route_of(load_device(card))[1].bandwidth, constants
-    )
-
-
-def _fitted(rows: pd.DataFrame, card: str) -> AllReduceConstants:
-    def errors(values: np.ndarray) -> pd.Series:
-        return np.log(_predicted(rows, card, AllReduceConstants(*values)) / rows["seconds"])
-
-    bounds = np.array([astuple(_LEAST), astuple(_MOST)])
-    start = astuple(AllReduceConstants())
-    found = least_squares(errors, start, bounds=bounds, x_scale=bounds[1], loss="soft_l1", f_scale=0.05)
-    return AllReduceConstants(*map(float, found.x))
-
-
-def fit_all_reduce(wheel: Path, path: Path = ALL_REDUCE) -> Path:
-    """Of a card that is not fitted, all the rows are scored."""
-    stored: dict[str, Any] = {"peer_link": {}, "host_link": {}}
-    scores: dict[str, Any] = {}
-    for card in sorted(TABLES, key=lambda name: name not in _FITTED):
-        rows, device = read_all_reduce(wheel, card), load_device(card)
-        if card in _FITTED:
-            unseen = np.array([fold_of(case) == 0 for case in zip(rows["bytes"], rows["gpus"], strict=True)])
-            stored[route_of(device)[0]][device.architecture] = asdict(_fitted(rows[~unseen], card))
-            rows = rows[unseen]
-        error = mean_error(_predicted(rows, card, all_reduce_constants(device, stored)), rows["seconds"])
-        scores[card] = {"fitted": card in _FITTED, "rows": len(rows), "error": error}
-    credit = f"Fitted to timings that NVIDIA Corporation measured and published in {wheel.name} (Apache-2.0)"
-    path.parent.mkdir(exist_ok=True)
-    return write_constants(path, {"credit": credit, "constants": stored, "scores": scores})
+_ALL_REDUCE_CARDS = ("h100-sxm", "a100-sxm-80gb", "b200", "l40s")
+_LEAST_ALL_REDUCE = AllReduceConstants(1e-6, 0, 0.05, -0.5, 0, 1e-6)
+_MOST_ALL_REDUCE = AllReduceConstants(1e-4, 2e-5, 1, 1.5, 10, 1e-3)
 
 
 # The RTX PRO 6000 is left out: it is the test of a card that is known only by its data sheet.
@@ -75,9 +42,9 @@ CARDS = ("a100-sxm-80gb", "l40s", "b200")
 _BORROWERS = {"l40s": ["rtx-pro-6000"]}
 _ROWS, _ROUNDS = 2000, 4
 _WORTH = 0.5  # of the summed errors. Neighbouring rows are much alike, so a constant must earn more.
-# Times alone cannot tell more constants apart. The tables have only aligned products of one layout.
+# Times alone cannot tell more constants apart. The tables have only aligned matmuls of one layout.
 _OF_ANY = ("start_cycles", "step_cycles", "block_cycles", "store_cycles", "efficiency", "dram_efficiency")
-_OF_PRODUCTS = (
+_OF_MATMULS = (
     *_OF_ANY,
     "fill_cycles",
     "l2_efficiency",
@@ -87,16 +54,50 @@ _OF_PRODUCTS = (
 )
 _OF_ATTENTION = (*_OF_ANY, "feed_bytes", "l2_efficiency", "crowded_stretch")
 _OF_CHIP = ("dram_ramp_latencies", "dram_ramp_seconds")
-# Cards that borrow these constants have other limits, so a slow product is put down to power first.
-_LEAST_FOR_PRODUCTS = {"dram_efficiency": 0.8, "efficiency": 0.92}
+# Cards that borrow these constants have other limits, so a slow matmul is put down to power first.
+_LEAST_FOR_MATMULS = {"dram_efficiency": 0.8, "efficiency": 0.92}
+
+
+def _all_reduce_times(rows: pd.DataFrame, card: str, constants: AllReduceConstants) -> pd.Series:
+    return all_reduce_seconds(
+        rows["bytes"], rows["gpus"], route_of(load_device(card))[1].bandwidth, constants
+    )
+
+
+def _fit_all_reduce_on(rows: pd.DataFrame, card: str) -> AllReduceConstants:
+    def errors(values: np.ndarray) -> pd.Series:
+        return np.log(_all_reduce_times(rows, card, AllReduceConstants(*values)) / rows["seconds"])
+
+    bounds = np.array([astuple(_LEAST_ALL_REDUCE), astuple(_MOST_ALL_REDUCE)])
+    start = astuple(AllReduceConstants())
+    solution = least_squares(errors, start, bounds=bounds, x_scale=bounds[1], loss="soft_l1", f_scale=0.05)
+    return AllReduceConstants(*map(float, solution.x))
+
+
+def fit_all_reduce(wheel: Path, path: Path = ALL_REDUCE) -> Path:
+    """Fits the all-reduce's constants. A card that is not fitted is scored on all its rows."""
+    stored: dict[str, Any] = {"peer_link": {}, "host_link": {}}
+    scores: dict[str, Any] = {}
+    for card in sorted(TABLES, key=lambda name: name not in _ALL_REDUCE_CARDS):
+        rows, device = read_all_reduce(wheel, card), load_device(card)
+        if card in _ALL_REDUCE_CARDS:
+            unseen = np.array([fold_of(case) == 0 for case in zip(rows["bytes"], rows["gpus"], strict=True)])
+            stored[route_of(device)[0]][device.architecture] = asdict(_fit_all_reduce_on(rows[~unseen], card))
+            rows = rows[unseen]
+        error = mean_error(
+            _all_reduce_times(rows, card, all_reduce_constants(device, stored)), rows["seconds"]
+        )
+        scores[card] = {"fitted": card in _ALL_REDUCE_CARDS, "rows": len(rows), "error": error}
+    credit = f"Fitted to timings that NVIDIA Corporation measured and published in {wheel.name} (Apache-2.0)"
+    path.parent.mkdir(exist_ok=True)
+    return write_constants(path, {"credit": credit, "constants": stored, "scores": scores})
 
 
 def starting_fit(device: Device, rows: pd.DataFrame, folder: Path) -> Fit:
-    """The measured architecture's, with the families of this one that the tables show."""
+    """Returns the measured architecture's fit, with the families of this one that the tables show."""
     base = load_fit(load_architecture("generic").fitted_on, folder).lent_to(device.architecture)
-    served = (
-        it for it in load_architecture(device.architecture).families if set(it.serves) & set(rows["dtype"])
-    )
+    families = load_architecture(device.architecture).families
+    served = (family for family in families if set(family.serves) & set(rows["dtype"]))
     own: dict[str, dict[str, float]] = {family.name: {} for family in served}
     fit = replace(
         base, device=device.name, architecture=device.architecture, base=base.device, is_public=True
@@ -118,12 +119,12 @@ class _TiledRows:
 
     def errors(self, fit: Fit) -> np.ndarray:
         machine = Machine(self.device, fit)
-        joules = np.array([machine.joules_per_flop(it) for it in self.dtypes])[self.dtype_places]
+        joules = np.array([machine.joules_per_flop(dtype) for dtype in self.dtypes])[self.dtype_places]
         work = self.work._replace(joules=joules * self.flops)
         return np.log(kernel_times(work, self.flow, machine).total / self.seconds)
 
     def with_energy(self, fit: Fit) -> Fit:
-        """The energy of a FLOP in each precision. The architecture's guess holds it where no row does."""
+        """Fits the energy of a FLOP in each precision, pulled towards the architecture's guess."""
         for dtype in self.dtypes:
             fit = self._with_energy_of(str(dtype), fit)
         return fit
@@ -143,18 +144,18 @@ class _TiledRows:
 
 
 def fit_card(device: Device, rows: pd.DataFrame, folder: Path = FITS) -> Fit:
-    """What runs in a shared family keeps the measured constants."""
+    """Fits one card to its public tables. Kernels of a shared family keep the measured constants."""
     fit, training = starting_fit(device, rows, folder), sampled(rows[~held_out_kernels(rows)], _ROWS)
-    known, products = bounds_of(FamilyTiming), training["op"] == "gemm"
-    bounds = {name: known[name] for name in _OF_PRODUCTS}
-    bounds |= {name: known[name]._replace(least=least) for name, least in _LEAST_FOR_PRODUCTS.items()}
+    known, matmuls = bounds_of(FamilyTiming), training["op"] == "gemm"
+    bounds = {name: known[name] for name in _OF_MATMULS}
+    bounds |= {name: known[name]._replace(least=least) for name, least in _LEAST_FOR_MATMULS.items()}
     of_chip = {name: bounds_of(ChipTiming)[name] for name in _OF_CHIP}
-    fit = _fit_rows(fit, device, training[products], of_chip, bounds)
+    fit = _fit_rows(fit, device, training[matmuls], of_chip, bounds)
     if any(family.phase and not family.is_shared for family in load_architecture(fit.architecture).families):
         bounds = {name: known[name] for name in _OF_ATTENTION} | {
             "dram_efficiency": bounds["dram_efficiency"]
         }
-        fit = _fit_rows(fit, device, training[~products], {}, bounds)
+        fit = _fit_rows(fit, device, training[~matmuls], {}, bounds)
     return fit
 
 

@@ -6,57 +6,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from memorywall._base.errors import InputError
 from memorywall.calibrate.fit.choices import fit_choices
-from memorywall.calibrate.fit.later_families import fit_later_families, timed_calls
-from memorywall.calibrate.fit.long_runs import fit_sustained, fit_switch
-from memorywall.calibrate.fit.physics import fit_timing, fit_to_own_choices, fit_traffic
-from memorywall.calibrate.fit.samples import RecordedCard, training_samples
-from memorywall.calibrate.microbenchmarks import read_microbenchmarks
+from memorywall.calibrate.fit.later_families import fit_later_families
+from memorywall.calibrate.fit.physics import (
+    fit_sustained,
+    fit_switch,
+    fit_timing,
+    fit_to_own_choices,
+    fit_traffic,
+)
+from memorywall.calibrate.fit.samples import RecordedCard, recorded_card, timed_calls, training_samples
 from memorywall.calibrate.validation.score import held_out_time_errors, pytorch_errors
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import load_device
-from memorywall.hardware.constants import MeasuredRates
-from memorywall.hardware.device import Device, Measured
 from memorywall.hardware.fit import FITS, Fit, save_fit
 from memorywall.records.store import read_records
 
 
-def measured_rates(folder: Path, device: Device) -> MeasuredRates:
-    shares = read_microbenchmarks(folder, device).shares(device)
-    if shares.keys() != Measured.model_fields.keys():
-        raise InputError(
-            f"{folder} lacks microbenchmarks. Run `memorywall measure bandwidth launch` into it."
-        )
-    return MeasuredRates(**shares)
-
-
-def recorded_card(folder: Path) -> RecordedCard:
-    """The folder is named after a catalogue device."""
-    device = load_device(folder.name)
-    architecture = load_architecture(device.architecture)
-    times, counters = (
-        training_samples(folder, it, architecture) for it in ("kernel_times", "kernel_counters")
-    )
-    return RecordedCard(device, measured_rates(folder, device), times, counters)
-
-
 def fit_kernels(cards: Sequence[RecordedCard]) -> Fit:
-    """What a kernel costs, given the tiling that ran."""
+    """Fits what a kernel costs, given the tiling that ran."""
     first = cards[0]
     families = load_architecture(first.device.architecture).families
-    attention: dict[str, dict[str, float]] = {it.name: {} for it in families if it.phase}
+    attention: dict[str, dict[str, float]] = {family.name: {} for family in families if family.phase}
     fit = Fit(first.device.name, first.device.architecture, first.measured, families=attention)
     return fit_timing(fit_traffic(fit, cards), cards)
 
 
 def fit_library(fit: Fit, cards: Sequence[RecordedCard], folders: Sequence[Path]) -> Fit:
-    """Which tiling runs, and then what only longer work shows."""
+    """Fits which tiling cuBLAS picks, and then what only longer work shows."""
     machine = cards[0].machine(fit)
     chosen = [
-        it for folder in folders for it in training_samples(folder, "kernel_choices", machine.architecture)
+        sample
+        for folder in folders
+        for sample in training_samples(folder, "kernel_choices", machine.architecture)
     ]
-    chosen += [it for card in cards for it in card.times]
+    chosen += [sample for card in cards for sample in card.times]
     fit = replace(fit, choices=fit_choices(chosen, machine.as_the_library_sees_it))
     fit = fit_to_own_choices(fit, cards)
     fit = fit_switch(cards[0].machine(fit), read_records(folders[0], "step_times"))
@@ -66,11 +50,13 @@ def fit_library(fit: Fit, cards: Sequence[RecordedCard], folders: Sequence[Path]
 
 
 def fit_pytorch(fit: Fit, cards: Sequence[RecordedCard], folders: Sequence[Path]) -> Fit:
-    return fit_later_families(fit, [(card, timed_calls(it)) for card, it in zip(cards, folders, strict=True)])
+    return fit_later_families(
+        fit, [(card, timed_calls(folder)) for card, folder in zip(cards, folders, strict=True)]
+    )
 
 
 def save_scored(fit: Fit, cards: Sequence[RecordedCard], folders: Sequence[Path], output: Path) -> None:
-    """The first card's file has the constants, and each other's only its microbenchmarks and errors."""
+    """Saves the constants in the first card's file, and in the others only microbenchmarks and errors."""
     for card, folder in zip(cards, folders, strict=True):
         own = replace(
             fit, device=card.device.name, measured=card.measured, base="" if card is cards[0] else fit.device
@@ -81,7 +67,7 @@ def save_scored(fit: Fit, cards: Sequence[RecordedCard], folders: Sequence[Path]
 
 
 def refit(folders: Sequence[Path], output: Path = FITS) -> None:
-    """One fit for each architecture, to the records of all its cards."""
+    """Makes one fit for each architecture, to the records of all its cards."""
     by_architecture = defaultdict(list)
     for folder in folders:
         by_architecture[load_device(folder.name).architecture].append(folder)

@@ -27,7 +27,7 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 def train(features: np.ndarray, loss: Loss, units: int, decay: float, iterations: int) -> Network:
-    """`decay` weighs the squares of the weights against the summed loss."""
+    """Trains a network of one hidden layer. `decay` weighs the squared weights against the summed loss."""
     width = features.shape[1] + 1
     rng = np.random.default_rng(0)
     network = Network(features.min(axis=0), features.max(axis=0), np.empty(0), np.empty(0))
@@ -66,19 +66,19 @@ _DECAY, _ITERATIONS = 0.6, 300
 
 
 def fit_choices(samples: Sequence[Sample], machine: Machine) -> dict[str, RecordedChoices]:
-    """Only kernels and how often each ran are kept. No shape is."""
+    """Learns cuBLAS's choices for each group of matmuls. It keeps kernels and counts, but no shape."""
     groups: dict[str, list[Chosen]] = defaultdict(list)
     for kernel, tiling in {kernel: tiling for _, kernel, tiling in samples}.items():
-        if tiling and (product := kernel.matmul):
-            groups[group_of(product)].append((product, tiling))
+        if tiling and (matmul := kernel.matmul):
+            groups[group_of(matmul)].append((matmul, tiling))
     enough = sorted(name for name, choices in groups.items() if len(choices) >= _FEWEST_CHOICES)
     return {name: _fit_group(groups[name], machine) for name in enough}
 
 
 def _count_kernels(choices: Sequence[Chosen], machine: Machine) -> dict[str, SeenKernels]:
     by_family: dict[str, list[Chosen]] = defaultdict(list)
-    for product, tiling in choices:
-        by_family[machine.traits(tiling.family).name].append((product, tiling))
+    for matmul, tiling in choices:
+        by_family[machine.traits(tiling.family).name].append((matmul, tiling))
     seen: dict[str, SeenKernels] = {}
     for family, own in sorted(by_family.items()):
         tiles = Counter((t.tile_m, t.tile_n, t.tile_k, t.blocks_per_sm, p.b_along_k) for p, t in own)
@@ -100,9 +100,9 @@ def _fit_group(choices: Sequence[Chosen], machine: Machine) -> RecordedChoices:
     candidates = {along: recorded_candidates(seen, along, machine.architecture) for along in (False, True)}
 
     def described(some: Sequence[Chosen]) -> Iterator[tuple[np.ndarray, int]]:
-        """The features of each choice's candidates, and the place of the one that ran."""
-        for product, tiling in some:
-            tilings, features = with_features(product, candidates[product.b_along_k], machine)
+        """Yields the features of each choice's candidates, and the index of the one that ran."""
+        for matmul, tiling in some:
+            tilings, features = with_features(matmul, candidates[matmul.b_along_k], machine)
             for chosen in np.flatnonzero(np.all(np.transpose(tilings) == tiling, axis=1)):
                 yield features, int(chosen)
 
@@ -123,9 +123,9 @@ def _fit_group(choices: Sequence[Chosen], machine: Machine) -> RecordedChoices:
     return {"engines": seen, "sieve": first_score.store(), "ranking": _fit_softmax(lists, units).store()}
 
 
-def with_features(product: Matmul, candidates: Candidates, machine: Machine) -> tuple[Tiling, np.ndarray]:
-    """Every tiling that could run this product, and a row of features for each."""
-    figures, grids = figures_of(product, machine), TileGrid(*candidates.grids.T)
+def with_features(matmul: Matmul, candidates: Candidates, machine: Machine) -> tuple[Tiling, np.ndarray]:
+    """Returns every tiling that could run this matmul, and a row of features for each."""
+    figures, grids = figures_of(matmul, machine), TileGrid(*candidates.grids.T)
     most = most_splits(figures, grids, machine.traits(np.int64(grids.family)).persistent, machine.rates.sms)
     places, ways = np.arange(len(candidates.splits))[:, None], candidates.splits[:, :1]
     is_possible = (grids.first_split <= places) & (places < grids.end_split) & (ways <= most)
@@ -134,7 +134,7 @@ def with_features(product: Matmul, candidates: Candidates, machine: Machine) -> 
     tilings = Tiling(*np.array([*grid[:7], split.ways, split.join], np.int64))
     family = machine.traits(tilings.family), machine.constants(tilings.family)
     estimates, own = estimated(
-        figures, surroundings_of(product, machine), tilings, *family, machine.chip, machine.rates
+        figures, surroundings_of(matmul, machine), tilings, *family, machine.chip, machine.rates
     )
     popularity = grid.tile_popularity, grid.layout_popularity, grid.cluster_popularity, split.popularity
     columns = *relative(estimates, Estimate(*np.min(estimates, axis=1))), *popularity, *own
@@ -142,7 +142,7 @@ def with_features(product: Matmul, candidates: Candidates, machine: Machine) -> 
 
 
 def shortlist(features: np.ndarray, sieve: Network) -> np.ndarray:
-    """The places of the rows with the best scores, best first."""
+    """Returns the indices of the rows with the best scores, best first."""
     return np.argsort(-sieve(features), kind="stable")[:SHORTLIST]
 
 

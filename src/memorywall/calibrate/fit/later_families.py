@@ -2,25 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from memorywall.calibrate.fit.least_squares import ConstantSearch
 from memorywall.calibrate.fit.physics import WORTH
-from memorywall.calibrate.fit.samples import RecordedCard
-from memorywall.calibrate.validation.holdout import held_out_expressions, held_out_kernels, held_out_operators
+from memorywall.calibrate.fit.samples import RecordedCard, TimedCall
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.hardware.constants import FamilyTiming, bounds_of
 from memorywall.hardware.fit import Fit
-from memorywall.records.recorded_work import expressions_of, kernels_of, operators_of
-from memorywall.records.store import read_records
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.prediction import predict_on
-from memorywall.workloads.ops.op import UNMEASURED
-from memorywall.workloads.program import Program
-from memorywall.workloads.shapes import FUSED_OPS
 
 # Below this time a call counts for less, as it does in a program.
 _FULL_WEIGHT_SECONDS = 10e-6
@@ -47,38 +39,19 @@ _ROUTINE_GUESSES: tuple[dict[str, float], ...] = tuple(
 _ROUNDS = 3
 
 
-class TimedCall(NamedTuple):
-    """A call that launches one kernel or a few, and its warm time."""
-
-    program: Program
-    seconds: float
-
-
-def timed_calls(folder: Path) -> list[TimedCall]:
-    """Those that a fit may see."""
-    rows, operators = read_records(folder, "kernel_times"), read_records(folder, "aten_times")
-    rows = rows[~held_out_kernels(rows) & rows["op"].isin(FUSED_OPS)]
-    operators = operators[~held_out_operators(operators)]
-    expressions = read_records(folder, "expression_times")
-    expressions = expressions[~held_out_expressions(expressions)]
-    programs = [*map(Program.of, kernels_of(rows)), *operators_of(operators), *expressions_of(expressions)]
-    calls = map(TimedCall, programs, [*rows["seconds"], *operators["seconds"], *expressions["seconds"]])
-    return [call for call in calls if call.program.error_class != UNMEASURED]
-
-
 def fit_later_families(fit: Fit, timed: Sequence[tuple[RecordedCard, Sequence[TimedCall]]]) -> Fit:
-    """One family at a time, against what the others leave of each call's time. So it goes in rounds."""
-    families = [it for it in timed[0][0].machine(fit).architecture.families if it.fitted_later]
-    fit = replace(fit, families=fit.families | {it.name: {} for it in families})
+    """Fits one family at a time, in rounds, to what the others leave of each call's time."""
+    families = [known for known in timed[0][0].machine(fit).architecture.families if known.fitted_later]
+    fit = replace(fit, families=fit.families | {known.name: {} for known in families})
     cards = [_Calls(card, calls, fit) for card, calls in timed if calls]
     for _ in range(_ROUNDS):
         for family in families:
-            if parts := [_Part(card, family, fit) for card in cards if family.name in card.names]:
+            if parts := [_FamilyKernels(card, family, fit) for card in cards if family.name in card.names]:
                 fit = _fit_family(fit, family, parts)
     return fit
 
 
-def _fit_family(fit: Fit, family: KernelFamily, parts: Sequence["_Part"]) -> Fit:
+def _fit_family(fit: Fit, family: KernelFamily, parts: Sequence["_FamilyKernels"]) -> Fit:
     def errors(trial: Fit) -> np.ndarray:
         return np.concatenate([part.errors(trial) for part in parts])
 
@@ -109,7 +82,7 @@ class _Calls:
         self.names = np.array([cost.family.name for cost in costs])
         self.work = Work(*map(np.array, zip(*(cost.work for cost in costs), strict=True)))
         self.flow = Flow(*map(np.array, zip(*(cost.flow for cost in costs), strict=True)))
-        # What the formula leaves out: the switch from another kernel, and a product's allowance.
+        # What the formula leaves out: the switch from another kernel, and a matmul's allowance.
         self.rest = (
             np.array([cost.seconds for cost in costs]) - kernel_times(self.work, self.flow, machine).total
         )
@@ -117,8 +90,8 @@ class _Calls:
         self.measured = np.array([call.seconds for call in calls]) * overlaps
 
 
-class _Part:
-    """The kernels of one family among them."""
+class _FamilyKernels:
+    """The kernels of one family among a card's calls."""
 
     def __init__(self, calls: _Calls, family: KernelFamily, fit: Fit) -> None:
         self.card, is_own = calls.card, calls.names == family.name
@@ -126,8 +99,10 @@ class _Part:
         having, self.places = np.unique(calls.places[is_own], return_inverse=True)
         self.others = np.bincount(calls.places, np.where(is_own, 0, seconds) + calls.rest)[having]
         self.measured = calls.measured[having]
-        self.work = Work(*(it[is_own] for it in calls.work))._replace(family=calls.work.family[is_own][0])
-        self.flow = Flow(*(it[is_own] for it in calls.flow))
+        self.work = Work(*(column[is_own] for column in calls.work))._replace(
+            family=calls.work.family[is_own][0]
+        )
+        self.flow = Flow(*(column[is_own] for column in calls.flow))
 
     def errors(self, fit: Fit) -> np.ndarray:
         own = np.bincount(self.places, kernel_times(self.work, self.flow, self.card.machine(fit)).total)

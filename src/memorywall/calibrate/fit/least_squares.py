@@ -25,7 +25,7 @@ Slot = tuple[str, str]  # whose constant, and its name
 
 @dataclass(frozen=True)
 class ConstantSearch:
-    """Each of the `errors` belongs to the family at the same place in `families`."""
+    """A search for constants. Each of the `errors` belongs to the family at its index in `families`."""
 
     errors: Callable[[Fit], np.ndarray]
     families: Sequence[KernelFamily]
@@ -34,27 +34,29 @@ class ConstantSearch:
     moves_usual: bool = True
 
     def untied(self, fit: Fit) -> Fit:
-        """With a constant of its own, for each family, wherever it can use one."""
+        """Returns the fit with a constant of its own for each family, wherever it can use one."""
         own = {}
-        for family in sorted(set(self.families), key=lambda it: it.name):
+        for family in sorted(set(self.families), key=lambda family: family.name):
             constants = fit.constants_of(family)
             used = {
-                name: getattr(constants, name) for name, it in self.of_family.items() if it.used_by(family)
+                name: getattr(constants, name)
+                for name, bounds in self.of_family.items()
+                if bounds.used_by(family)
             }
             own[family.name] = fit.own_of(family) | used
         return replace(fit, families=fit.families | own)
 
     def fitted(self, fit: Fit, steps: int) -> Fit:
-        """By Levenberg and Marquardt's method, with constants held at their bounds."""
+        """Improves the fit by the Levenberg–Marquardt method, with constants kept in bounds."""
         problem, damping = _Unknowns(self, fit), 1e-2
         logs, loss = problem.start, problem.loss(problem.start)
         for _ in range(steps):
-            curvature, slope = problem.linearised(logs)
-            free = ~(((logs <= problem.least) & (slope > 0)) | ((logs >= problem.most) & (slope < 0)))
+            hessian, gradient = problem.linearised(logs)
+            free = ~(((logs <= problem.least) & (gradient > 0)) | ((logs >= problem.most) & (gradient < 0)))
             for _ in range(8):
                 step = np.zeros(len(logs))
-                damped = curvature[np.ix_(free, free)] + damping * np.eye(free.sum())
-                step[free] = -np.linalg.solve(damped, slope[free])
+                damped = hessian[np.ix_(free, free)] + damping * np.eye(free.sum())
+                step[free] = -np.linalg.solve(damped, gradient[free])
                 trial = np.clip(logs + np.clip(_OVERSHOOT * step, -1, 1), problem.least, problem.most)
                 if (trial_loss := problem.loss(trial)) < loss:
                     break
@@ -98,15 +100,15 @@ class _Unknowns:
         self._errors, self._fit = search.errors, fit
         names = np.array([family.name for family in search.families])
         self.own = [
-            (str(it), name)
-            for it in np.unique(names)
-            for name in fit.families[it]
+            (str(family), name)
+            for family in np.unique(names)
+            for name in fit.families[family]
             if name in search.of_family
         ]
         usual = [(_USUAL, name) for name in search.of_family if search.moves_usual]
         self._slots: list[Slot] = [*((_CHIP, name) for name in search.of_chip), *usual, *self.own]
         self.least, self.most = np.log(
-            [(search.of_chip | search.of_family)[it][:2] for _, it in self._slots]
+            [(search.of_chip | search.of_family)[name][:2] for _, name in self._slots]
         ).T
         values = {_CHIP: vars(fit.chip), _USUAL: vars(fit.usual)} | fit.families
         self.start = np.clip(
@@ -115,7 +117,7 @@ class _Unknowns:
 
         self._rows = []
         for whose, name in self._slots:
-            having = [it for it, its in self.own if its == name]
+            having = [family for family, constant in self.own if constant == name]
             self._rows.append(
                 np.flatnonzero(~np.isin(names, having) if whose in (_CHIP, _USUAL) else names == whose)
             )
@@ -151,7 +153,7 @@ class _Unknowns:
         return _ROBUST_SCALE * (np.hypot(errors, _ROBUST_SCALE) - _ROBUST_SCALE).sum() + pulls @ pulls / 2
 
     def linearised(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loss's curvature and slope."""
+        """Returns the loss's Gauss–Newton Hessian and its gradient."""
         errors = self._errors(self.with_values(logs))
         matrix = np.zeros((len(logs), len(errors)))
         # A row depends on one family, so the same constant of every family is nudged at once.
@@ -161,5 +163,5 @@ class _Unknowns:
             for place in np.flatnonzero(chosen):
                 matrix[place, self._rows[place]] = slopes[self._rows[place]]
         weighted = matrix * (_ROBUST_SCALE / np.hypot(errors, _ROBUST_SCALE))
-        curvature = weighted @ matrix.T + self._pulls.T @ self._pulls
-        return curvature, weighted @ errors + self._pulls.T @ (self._pulls @ logs - self._pulled_to)
+        hessian = weighted @ matrix.T + self._pulls.T @ self._pulls
+        return hessian, weighted @ errors + self._pulls.T @ (self._pulls @ logs - self._pulled_to)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
 from memorywall._base.errors import InputError
-from memorywall.calibrate.fit.long_runs import fit_switch
+from memorywall.calibrate.fit.physics import fit_switch
 from memorywall.calibrate.microbenchmarks import read_microbenchmarks
 from memorywall.calibrate.own_card.factor_fit import TimedKernels, fit_factors
 from memorywall.calibrate.own_card.measurements import CardMeasurements, gather, thinned
@@ -43,7 +43,7 @@ class CalibratedCard:
 # Threads only slow such small sums, and would make their last digits depend on the machine.
 @threadpool_limits.wrap(limits=1)
 def calibrate_card(source: Path, given: str | None = None, *, keep_figures: bool = False) -> CalibratedCard:
-    """`given` is the device to start from. Without one, the records or the timings decide.
+    """Calibrates a card, starting from the device `given`, or else from what the records show.
 
     With `keep_figures`, the result differs from the given device only in its calibration.
     """
@@ -66,9 +66,9 @@ def calibrate_card(source: Path, given: str | None = None, *, keep_figures: bool
     errors = _errors("kernels", kernels)
     errors |= _errors("steps", _scored(thinned(steps[held], _MOST_STEPS), before, device))
     expected = {
-        name: round(found["after"], 3)
-        for name, found in errors.items()
-        if name not in ("kernels", "steps", "unmeasured") and found["rows"] >= _FEWEST_TO_KEEP
+        name: round(error["after"], 3)
+        for name, error in errors.items()
+        if name not in ("kernels", "steps", "unmeasured") and error["rows"] >= _FEWEST_TO_KEEP
     }
     device = _with(device, errors=expected, fingerprint=fingerprint(device))
     fitted = start.fitted.assign(predicted_seconds=start.fitted["seconds"] * np.exp(misfit))
@@ -77,13 +77,13 @@ def calibrate_card(source: Path, given: str | None = None, *, keep_figures: bool
 
 
 def _lender(device: Device) -> str:
-    """An earlier calibration may have borrowed from another architecture, for want of a nearer fit."""
+    """Names the fit to borrow. An earlier calibration may have had to take another architecture's."""
     is_own = load_fit(lender_of(device)).architecture == device.architecture
     return lender_of(device if is_own else device.model_copy(update={"calibration": None}))
 
 
 def _as_written(device: Device) -> Device:
-    """With the digits that its file will have, so that the errors are those of that file."""
+    """Rounds a device to the digits that its file will have, so that the errors are those of that file."""
     with TemporaryDirectory() as scratch:
         path = Path(scratch) / "device.yaml"
         path.write_text(device_yaml(device), encoding="utf-8")
@@ -107,7 +107,8 @@ def _measured(measurements: CardMeasurements, device: Device) -> dict[str, float
 
 
 def _covered(fitted: pd.DataFrame, device: Device) -> list[str]:
-    """Factors from one precision make another worse, except that bf16 and fp16 run on the same kernels."""
+    """Lists the precisions that the factors apply to: those timed, with bf16 and fp16 counted as one."""
+    # Factors from one precision make another worse, but bf16 and fp16 run on the same kernels.
     timed, halves = set(fitted["dtype"]), {"bf16", "fp16"}
     return [
         dtype for dtype in device.product_precisions if dtype in timed or (dtype in halves and timed & halves)

@@ -51,7 +51,7 @@ class TimedKernels:
         return cls(
             Times(*np.array([cost.times for cost in costs]).T),
             np.array([cost.correction for cost in costs]),
-            np.array([it.flow.dram_read + it.flow.dram_write for it in costs])
+            np.array([cost.flow.dram_read + cost.flow.dram_write for cost in costs])
             / machine.device.dram.bandwidth,
             machine.chip.level_overlap,
             rows["seconds"].to_numpy(float),
@@ -61,13 +61,13 @@ class TimedKernels:
         )
 
     def errors(self, logs: np.ndarray | float = 0.0) -> np.ndarray:
-        """Logs of predicted over measured time, given each kernel's log factors as [kernel, part]."""
+        """Returns the logs of predicted over measured time, given log factors as [kernel, part]."""
         times = scaled(self.times, np.exp(np.zeros(len(PARTS)) + logs).T, self.overlap)
         return np.log(corrected_seconds(times, self.correction, self.rated_dram_seconds) / self.measured)
 
 
 def _groups(kernels: list[Kernel]) -> tuple[list[str], np.ndarray]:
-    """The groups with enough rows, widest first. Of two with the same rows, the wider is kept."""
+    """Returns the groups with enough rows, widest first. Of two with the same rows, the wider is kept."""
     names = Counter(name for kernel in kernels for name in _group_names(kernel))
     traits = [traits_of(kernel) for kernel in kernels]
     # Timings of one op say nothing of the others.
@@ -97,7 +97,7 @@ def _group_names(kernel: Kernel) -> set[str]:
 def solve(
     timed: TimedKernels, spread: float, fitted: np.ndarray | float = 1.0, free: np.ndarray | float = 1.0
 ) -> tuple[np.ndarray, float]:
-    """The log factors as [group, part], and their loss. Masks pick the rows and factors to fit."""
+    """Returns the log factors as [group, part], and their loss. Masks pick the rows and factors to fit."""
     spreads = np.full((len(timed.groups), len(PARTS)), spread)
     spreads[0] *= _WIDEST_GROUP_STRETCH
 
@@ -119,7 +119,7 @@ def solve(
 
 
 def fit_factors(timed: TimedKernels) -> tuple[GroupFactors, np.ndarray]:
-    """The factors that matter, and each kernel's log error that is left."""
+    """Returns the factors that matter, and each kernel's remaining log error."""
     folds = timed.shape % _FOLDS
 
     def unseen_error(spread: float) -> float:

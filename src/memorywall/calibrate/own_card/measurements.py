@@ -25,9 +25,17 @@ _MOST_FITTED, _MOST_HELD_OUT = 1500, 600
 _SHAPE = ["m", "n", "k", "batch"]
 
 
+# A card may boost, or be overclocked, past its data sheet, but not by this much.
+MOST_OVER_THE_SHEET = 1.5
+# What a kernel that streams reaches of DRAM's rated bandwidth: 0.95 on an H100.
+STREAMED_SHARE = 0.95
+_BANDWIDTH = "dram.bandwidth"
+_HALVES = ("peak.bf16", "peak.fp16")
+
+
 @dataclass(frozen=True)
 class CardMeasurements:
-    """`kernels` has one row for each kernel, with its `seconds` and the `place` where it was found."""
+    """A user's timings. `kernels` has a row for each, with its `seconds` and source `place`."""
 
     source: Path
     kernels: pd.DataFrame
@@ -69,20 +77,24 @@ def _tables_in(folder: Path, records: set[str]) -> tuple[list[pd.DataFrame], lis
 
 
 def _merged(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """Sorted, so that the order of the rows changes nothing. Repeats give their median."""
+    """Joins and sorts tables, so that their order changes nothing. Repeats give their median."""
     kernels = pd.concat(tables).groupby(list(RECORDED_FIELDS), as_index=False)
     return kernels.agg(seconds=("seconds", "median"), place=("place", "first"))
 
 
 def _newest_of_the_gpu(folder: Path, sidecars: list[dict[str, Any]]) -> dict[str, Any] | None:
-    of_gpus = [it for it in sidecars if isinstance(it.get("machine"), dict) and "gpu" in it["machine"]]
-    if len(names := sorted({repr(it["machine"]["gpu"]) for it in of_gpus})) > 1:
+    of_gpus = [
+        sidecar
+        for sidecar in sidecars
+        if isinstance(sidecar.get("machine"), dict) and "gpu" in sidecar["machine"]
+    ]
+    if len(names := sorted({repr(sidecar["machine"]["gpu"]) for sidecar in of_gpus})) > 1:
         raise InputError(f"{folder} holds records of {' and '.join(names)}. Keep one GPU to a folder.")
     return of_gpus[-1] if of_gpus else None
 
 
 def split(kernels: pd.DataFrame, source: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows to fit, and those to score on: the book's held-out quarter of the shapes.
+    """Returns the rows to fit, and those to score on: the book's held-out quarter of the shapes.
 
     Of a few shapes, the hash may take none or all. Every fourth in order of size is then held out.
     """
@@ -103,16 +115,8 @@ def thinned(rows: pd.DataFrame, most: int) -> pd.DataFrame:
     return rows if len(rows) <= most else rows.sample(most, random_state=0).sort_index()
 
 
-# A card may boost, or be overclocked, past its data sheet, but not by this much.
-MOST_OVER_THE_SHEET = 1.5
-# What a kernel that streams reaches of DRAM's rated bandwidth: 0.95 on an H100.
-STREAMED_SHARE = 0.95
-_BANDWIDTH = "dram.bandwidth"
-_HALVES = ("peak.bf16", "peak.fp16")
-
-
 def with_estimates(device: Device, figures: Mapping[str, Any]) -> Device:
-    """With these figures, by dotted key, each marked as an estimate."""
+    """Returns the device with these figures, by dotted key, each marked as an estimate."""
     values = device.model_dump()
     for key, value in nested(figures).items():
         values[key] = values[key] | value if isinstance(value, dict) else value
@@ -120,7 +124,7 @@ def with_estimates(device: Device, figures: Mapping[str, Any]) -> Device:
 
 
 def _rates(rows: pd.DataFrame, device: Device) -> pd.DataFrame:
-    """What each row proves of a figure. It is `telling` if it ought to come near that figure."""
+    """Tabulates the rate that each row proves. It is `telling` if it should come near the rated figure."""
     rates = []
     for kernel, row in zip(kernels_of(rows), rows.itertuples(), strict=True):
         if kernel.op in ("gemm", "linear"):
@@ -147,7 +151,7 @@ def refuse_impossible(rows: pd.DataFrame, device: Device, most: float, limit_of:
     worst, others = rates.loc[excess.idxmax()], rates["place"][excess > most].nunique() - 1
     dimension: Any = "bandwidth" if worst["figure"] == _BANDWIDTH else "flop rate"
     rate, limit = (
-        format_quantity(it, dimension, digits=3) for it in (worst["rate"], figures[worst["figure"]])
+        format_quantity(value, dimension, digits=3) for value in (worst["rate"], figures[worst["figure"]])
     )
     raise InputError(
         f"{worst['place']}: this time means {rate}, and {worst['figure']} of {limit_of} is {limit}."
@@ -157,7 +161,7 @@ def refuse_impossible(rows: pd.DataFrame, device: Device, most: float, limit_of:
 
 
 def raised(device: Device, rows: pd.DataFrame) -> dict[str, float]:
-    """The figures that some row beats, with the values that leave a little room above it."""
+    """Returns the figures that some row beats, with values that leave a little room above it."""
     figures, best = _figures(device), _rates(rows, device).groupby("figure")["rate"].max()
     return {str(key): _rounded(1.03 * rate) for key, rate in best.items() if rate > figures[str(key)]}
 

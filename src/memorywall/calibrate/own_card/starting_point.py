@@ -11,11 +11,14 @@ from pydantic import ValidationError
 
 from memorywall._base.errors import InputError
 from memorywall.calibrate.microbenchmarks import Microbenchmarks, read_microbenchmarks
-from memorywall.calibrate.own_card import measurements as ceilings
 from memorywall.calibrate.own_card.factor_fit import TimedKernels, solve
 from memorywall.calibrate.own_card.measurements import (
+    MOST_OVER_THE_SHEET,
     STREAMED_SHARE,
     CardMeasurements,
+    guessed,
+    raised,
+    refuse_impossible,
     split,
     thinned,
     with_estimates,
@@ -36,8 +39,17 @@ _LANE_RATES = {3: 1e9, 4: 2e9, 5: 4e9, 6: 8e9}
 Figures = Iterator[tuple[str, float | None]]
 
 
+NO_DEVICE = "none"
+# Past this, three quarters of the times are so slow that their unit must be wrong.
+_SLOWEST = 6.0
+# What a clock on the host may add to a time.
+_HOST_SECONDS = 20e-6
+_ROWS_FOR_A_GUESS, _SPREAD_FOR_A_GUESS = 150, 0.1
+_MOST_OVER_THE_CATALOGUE = 4.0
+
+
 def recognise(record: Mapping[str, Any]) -> Device | None:
-    """The catalogue's card with this name, SMs and memory. An "H200 NVL" is not an `h200-sxm`."""
+    """Finds the catalogue's card with this name, SMs and memory. An "H200 NVL" is not an `h200-sxm`."""
     machine = record["machine"]
     name = re.sub(r"sxm\d", "sxm", str(machine["gpu"]).lower())
     words = {word for word in re.findall(r"[a-z0-9]+", name) if not _FILLER.fullmatch(word)}
@@ -49,7 +61,7 @@ def recognise(record: Mapping[str, Any]) -> Device | None:
 
 
 def describe(record: Mapping[str, Any], folder: Path) -> Device:
-    """What neither the driver nor a microbenchmark gives is a relative's, scaled, and marked an estimate."""
+    """Describes a card from its driver and microbenchmarks. The rest is estimated from a relative."""
     try:
         return _described(record, folder)
     except (ValidationError, KeyError, TypeError, AttributeError) as error:
@@ -64,16 +76,16 @@ def _described(record: Mapping[str, Any], folder: Path) -> Device:
     machine = record["machine"]
     architecture, relative = relative_of(round(10 * (_number(machine, "compute_capability") or 0)))
     stated = {key: value for key, value in _stated(record) if value}
-    found = read_microbenchmarks(folder, with_estimates(relative, stated))
-    stated |= {key: float(f"{value:.3g}") for key, value in _measured(found) if value}
+    benchmarks = read_microbenchmarks(folder, with_estimates(relative, stated))
+    stated |= {key: float(f"{value:.3g}") for key, value in _measured(benchmarks) if value}
     scale = machine["sms"] * stated.get("clock", relative.clock) / (relative.sms * relative.clock)
     lent = {f"peak.{dtype}": relative.peak_flops(dtype) * scale for dtype in relative.product_precisions}
     lent |= {f"{level}.bandwidth": getattr(relative, level).bandwidth * scale for level in ("l1", "l2")}
-    if rated := _rated_bandwidth(record, found):
+    if rated := _rated_bandwidth(record, benchmarks):
         stated["dram.bandwidth"] = rated
-    elif found.dram_bandwidth:
-        lent["dram.bandwidth"] = found.dram_bandwidth / STREAMED_SHARE
-    link_name, link_rate = _host_link(machine, found)
+    elif benchmarks.dram_bandwidth:
+        lent["dram.bandwidth"] = benchmarks.dram_bandwidth / STREAMED_SHARE
+    link_name, link_rate = _host_link(machine, benchmarks)
     if link_rate:
         (stated if link_name else lent)["host_link.bandwidth"] = link_rate
     device = with_estimates(relative, {key: float(f"{value:.4g}") for key, value in lent.items()} | stated)
@@ -92,9 +104,9 @@ def _described(record: Mapping[str, Any], folder: Path) -> Device:
 
 
 def _number(values: Mapping[str, Any], key: str) -> float | None:
-    """nvidia-smi writes "700.00 W", or "[N/A]"."""
-    found = re.match(r"\d+(\.\d+)?", str(values.get(key)))
-    return float(found[0]) if found else None
+    """Reads the number from a field of nvidia-smi, which writes "700.00 W" or "[N/A]"."""
+    match = re.match(r"\d+(\.\d+)?", str(values.get(key)))
+    return float(match[0]) if match else None
 
 
 def _clocks(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -112,38 +124,29 @@ def _stated(record: Mapping[str, Any]) -> Figures:
     yield "power_limit", _number(clocks, "power.limit")
 
 
-def _measured(found: Microbenchmarks) -> Figures:
-    """The clock is the one that the card ran at, which on a GeForce is above the one that it states."""
-    yield from {"clock": found.clock, "dram.latency": found.dram_latency}.items()
-    yield from {"l1.latency": found.l1_latency, "l1.bandwidth": found.l1_bandwidth}.items()
-    yield from {"l2.latency": found.l2_latency, "l2.bandwidth": found.l2_bandwidth}.items()
+def _measured(benchmarks: Microbenchmarks) -> Figures:
+    """Yields the measured figures. A GeForce runs at a clock above the one that it states."""
+    yield from {"clock": benchmarks.clock, "dram.latency": benchmarks.dram_latency}.items()
+    yield from {"l1.latency": benchmarks.l1_latency, "l1.bandwidth": benchmarks.l1_bandwidth}.items()
+    yield from {"l2.latency": benchmarks.l2_latency, "l2.bandwidth": benchmarks.l2_bandwidth}.items()
 
 
-def _rated_bandwidth(record: Mapping[str, Any], found: Microbenchmarks) -> float | None:
-    """Two transfers a clock over the whole bus, unless the microbenchmark shows that this is not the rate."""
+def _rated_bandwidth(record: Mapping[str, Any], benchmarks: Microbenchmarks) -> float | None:
+    """Computes DRAM bandwidth from the clock and bus width, unless a measurement denies it."""
     machine = record["machine"]
     rated = 2e3 * (machine.get("memory_clock_khz") or 0) * (machine.get("memory_bus_bits") or 0) / 8
-    believable = not found.dram_bandwidth or 0.6 * rated <= found.dram_bandwidth <= rated
+    believable = not benchmarks.dram_bandwidth or 0.6 * rated <= benchmarks.dram_bandwidth <= rated
     return float(f"{rated:.4g}") if rated and believable else None
 
 
-def _host_link(machine: Mapping[str, Any], found: Microbenchmarks) -> tuple[str | None, float | None]:
-    """PCIe's name and nominal rate. A link that is not known, or that beats PCIe, has its measured rate."""
+def _host_link(machine: Mapping[str, Any], benchmarks: Microbenchmarks) -> tuple[str | None, float | None]:
+    """Returns PCIe's name and nominal rate, or the measured rate of a link that is unknown or faster."""
     pcie = machine.get("pcie") or {}
     generation, lanes = (int(_number(pcie, f"pcie.link.{key}.max") or 0) for key in ("gen", "width"))
-    nominal, measured = _LANE_RATES.get(generation, 0) * lanes, found.pinned_to_device
+    nominal, measured = _LANE_RATES.get(generation, 0) * lanes, benchmarks.pinned_to_device
     if nominal and (measured or 0) <= nominal:
         return f"PCIe {generation}.0 x{lanes}", nominal
     return None, measured
-
-
-NO_DEVICE = "none"
-# Past this, three quarters of the times are so slow that their unit must be wrong.
-_SLOWEST = 6.0
-# What a clock on the host may add to a time.
-_HOST_SECONDS = 20e-6
-_ROWS_FOR_A_GUESS, _SPREAD_FOR_A_GUESS = 150, 0.1
-_MOST_OVER_THE_CATALOGUE = 4.0
 
 
 class Start(NamedTuple):
@@ -156,18 +159,20 @@ class Start(NamedTuple):
 
 def starting_point(measured: CardMeasurements, given: str | None, keep_figures: bool = False) -> Start:
     if given is not None and given.strip().lower() != NO_DEVICE:
-        return _known(load_device(given), "given", measured, keep_figures)
+        return _start_from_device(load_device(given), "given", measured, keep_figures)
     if measured.record is None:
-        return _guessed(measured)
+        return _start_from_timings(measured)
     if given is None and (card := recognise(measured.record)):
-        return _known(card, "recognised", measured)
+        return _start_from_device(card, "recognised", measured)
     device = describe(measured.record, measured.source)
     fitted, held_out, notes = _rows_for(device, measured)
     known = [key for key, *_ in device.figures() if key not in device.estimates]
-    return _checked(ceilings.guessed(device, fitted, known), "described", measured, fitted, held_out, notes)
+    return _checked(guessed(device, fitted, known), "described", measured, fitted, held_out, notes)
 
 
-def _known(device: Device, origin: str, measured: CardMeasurements, keep_figures: bool = False) -> Start:
+def _start_from_device(
+    device: Device, origin: str, measured: CardMeasurements, keep_figures: bool = False
+) -> Start:
     machine_for(device)  # refuses a CPU
     if measured.record and (sms := measured.record["machine"].get("sms", device.sms)) != device.sms:
         raise InputError(
@@ -197,12 +202,12 @@ def _checked(
     notes: list[str],
     keep_figures: bool = False,
 ) -> Start:
-    ceilings.refuse_impossible(pd.concat([fitted, held]), device, ceilings.MOST_OVER_THE_SHEET, device.title)
+    refuse_impossible(pd.concat([fitted, held]), device, MOST_OVER_THE_SHEET, device.title)
     uncalibrated = device.model_copy(update={"calibration": None})
     slowness = _slowness(thinned(fitted, _ROWS_FOR_A_GUESS), uncalibrated)
     advice = " If they are another card's, change --device or leave it out." * (origin == "given")
     _refuse_slow(measured, slowness, device.title, advice)
-    higher = ceilings.raised(device, fitted)
+    higher = raised(device, fitted)
     if higher and keep_figures:
         notes.append(
             f"Some kernels beat these figures of {device.title}, which are kept: {', '.join(higher)}. "
@@ -212,7 +217,7 @@ def _checked(
         notes.append(
             f"Some kernels beat the figures of {device.title}, so these are raised: {', '.join(higher)}."
         )
-        device = ceilings.with_estimates(device, higher)
+        device = with_estimates(device, higher)
     return Start(device, origin, fitted, held, notes)
 
 
@@ -230,7 +235,7 @@ def _refuse_slow(measured: CardMeasurements, slowness: float, card: str, advice:
         )
 
 
-def _guessed(measured: CardMeasurements) -> Start:
+def _start_from_timings(measured: CardMeasurements) -> Start:
     """Tries every GPU of the catalogue, with its peaks and bandwidth moved to where the timings put them."""
     fitted, held_out = split(measured.kernels, measured.source)
     precisions = set(measured.kernels["dtype"])
@@ -239,9 +244,9 @@ def _guessed(measured: CardMeasurements) -> Start:
     fastest = {f"peak.{dtype}": max(card.peak_flops(dtype) for card in cards) for dtype in precisions}
     fastest["dram.bandwidth"] = max(card.dram.bandwidth for card in cards)
     fastest["l2.capacity"] = max(card.l2.capacity for card in cards)
-    ceilings.refuse_impossible(
+    refuse_impossible(
         pd.concat([fitted, held_out]),
-        ceilings.with_estimates(cards[0], fastest),
+        with_estimates(cards[0], fastest),
         _MOST_OVER_THE_CATALOGUE,
         "the catalogue's fastest GPU",
     )
@@ -249,14 +254,14 @@ def _guessed(measured: CardMeasurements) -> Start:
     slowest = min(cards, key=lambda card: card.dram.bandwidth)
     _refuse_slow(measured, _slowness(sample, slowest), "the catalogue's slowest GPU")
     device = min(
-        (ceilings.guessed(card, fitted) for card in cards),
+        (guessed(card, fitted) for card in cards),
         key=lambda card: solve(TimedKernels.of(sample, machine_for(card)), _SPREAD_FOR_A_GUESS)[1],
     )
     largest = max(kernel.footprint_bytes for kernel in kernels_of(fitted))
     # These kernels ran, so the card holds them.
     while not capacity_of(device).holds(largest):
         next_power = 2 ** int(device.dram.capacity).bit_length()
-        device = ceilings.with_estimates(device, {"dram.capacity": next_power})
+        device = with_estimates(device, {"dram.capacity": next_power})
     device = device.model_copy(update={"year": None, "peer_link": None})
     unknown = {
         "estimates": tuple(key for key, *_ in device.figures()),

@@ -19,12 +19,12 @@ from memorywall.workloads.kernel import Kernel
 
 
 def held_out(records: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """The rows that no fit may see, in the precisions that the device has a peak for."""
+    """Returns the rows that no fit may see, in the precisions that the device has a peak for."""
     return records[held_out_kernels(records) & records["dtype"].isin(machine.device.product_precisions)]
 
 
 def compare_times(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """`informed_seconds` is the model's time when it is told the tiling that really ran.
+    """Adds predicted times. `informed_seconds` is the model's when told the tiling that really ran.
 
     `choice` says whether the model's own tiling was that one: same, other, or none where none can be read.
     """
@@ -42,7 +42,7 @@ def compare_times(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
 
 
 def compare_counters(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """Cold traffic. The baseline for DRAM reads is `input_bytes`."""
+    """Adds predicted cold traffic. The baseline for DRAM reads is `input_bytes`."""
     kernels = kernels_of(rows)
     flows: list[Flow] = []
     for row, kernel in zip(rows.itertuples(), kernels, strict=True):
@@ -65,12 +65,12 @@ def _choice(kernel: Kernel, real: Tiling | None, machine: Machine) -> str:
     own = kernel_run(kernel, machine).tiling
     if real is None or own is None:
         return "none"
-    same = all(getattr(own, it) == getattr(real, it) for it in ("family", "tile_m", "tile_n", "split"))
+    same = all(getattr(own, key) == getattr(real, key) for key in ("family", "tile_m", "tile_n", "split"))
     return "same" if same else "other"
 
 
 def count_fitted(fit: Fit) -> dict[str, int]:
-    """How many numbers of each sort a fit holds."""
+    """Counts the numbers of each sort that a fit holds."""
     return {
         "microbenchmarks": len(fields(fit.measured)),
         "chip_constants": len(fields(fit.chip)),

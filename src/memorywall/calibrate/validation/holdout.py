@@ -11,12 +11,8 @@ def fold_of(shape: tuple[object, ...], folds: int = 4) -> int:
     return hashlib.sha256(",".join(map(str, shape)).encode()).digest()[0] % folds
 
 
-def _chosen(shape: tuple[object, ...], one_in: int) -> bool:
-    return fold_of(shape, one_in) == 0
-
-
 def _is_held_out_shape(shape: tuple[object, ...]) -> bool:
-    return _chosen(shape, one_in=4)
+    return fold_of(shape) == 0
 
 
 def is_held_out(kernel: Kernel) -> bool:
@@ -24,25 +20,25 @@ def is_held_out(kernel: Kernel) -> bool:
 
 
 def held_out_kernels(rows: pd.DataFrame) -> pd.Series:
-    """A quarter, by sizes alone, so a shape is unseen in every precision and layout, on every card."""
+    """Marks a quarter by sizes alone, so a shape is unseen in every precision, layout and card."""
     shapes = rows[["m", "n", "k", "batch"]].itertuples(index=False, name=None)
     return pd.Series([_is_held_out_shape(shape) for shape in shapes], index=rows.index, dtype=bool)
 
 
 def held_out_steps(rows: pd.DataFrame) -> pd.Series:
-    """By batch and context alone, so that a held-out pair is unseen for every model. Half are held out."""
+    """Marks half by batch size and context alone, so that a held-out pair is unseen for every model."""
     pairs = rows[["batch", "context"]].itertuples(index=False, name=None)
-    return pd.Series([_chosen(pair, one_in=2) for pair in pairs], index=rows.index, dtype=bool)
+    return pd.Series([fold_of(pair, folds=2) == 0 for pair in pairs], index=rows.index, dtype=bool)
 
 
 def held_out_operators(rows: pd.DataFrame) -> pd.Series:
-    """A quarter, by the shape of the first tensor, so that a call is unseen forward and backward."""
+    """Marks a quarter by the first tensor's shape, so a call is unseen forward and backward."""
     shapes = rows["call"].astype(str).str.extract(r'"shape":\[(.*?)\]')[0]
     return shapes.map(lambda shape: _is_held_out_shape((shape,))).astype(bool)
 
 
 def is_held_out_expression(sizes: str) -> bool:
-    """A quarter, by their sizes, so that a call is unseen in every precision, forward and backward."""
+    """Holds out a quarter by their sizes, so a call is unseen in every precision and pass."""
     return _is_held_out_shape((sizes,))
 
 

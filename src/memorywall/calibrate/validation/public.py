@@ -27,18 +27,20 @@ LARGE_FLOPS, LARGE_CACHE_BYTES, LONG_CONTEXT, LAYER_SIDE = 1e11, 32e6, 1024, 512
 
 
 def fits_digest() -> str:
-    """Tells whether scores were computed with the fits as they are now."""
+    """Hashes the shipped fits, to tell whether scores were computed with them as they are now."""
     texts = [(FITS / f"{name}.json").read_text(encoding="utf-8") for name in fitted_devices()]
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
 def sampled(rows: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Of each table."""
-    return pd.concat(it.sample(min(most, len(it)), random_state=SEED) for _, it in rows.groupby("table"))
+    """Samples at most `most` rows of each table."""
+    return pd.concat(
+        table.sample(min(most, len(table)), random_state=SEED) for _, table in rows.groupby("table")
+    )
 
 
 def scored_sample(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """Held-out rows beside the model. NVIDIA's runs rotate their operands, so the cache is taken as cold."""
+    """Predicts held-out rows. NVIDIA's runs rotate their operands, so the cache is taken as cold."""
     rows = sampled(rows[held_out_kernels(rows)], SAMPLE)
     kernels = kernels_of(rows)
     return rows.assign(
@@ -65,7 +67,7 @@ def _parts(table: str, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def scores_of(scored: pd.DataFrame, card: str) -> list[dict[str, Any]]:
-    """`bias` is the median signed error."""
+    """Scores each table and range of sizes. `bias` is the median signed error."""
     return [
         {
             "card": card,

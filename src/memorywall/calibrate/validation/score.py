@@ -28,54 +28,57 @@ EFFICIENCY, LAUNCH_SECONDS = 0.8, 3e-6
 
 
 def least_bytes(kernel: Kernel) -> int:
-    """Each input is read once, and the result written once."""
-    return sum(it.bytes * (it.read + it.written) for it in kernel.operands)
+    """Returns the compulsory traffic: each input is read once, and the result written once."""
+    return sum(operand.bytes * (operand.read + operand.written) for operand in kernel.operands)
 
 
 def roofline_baselines(kernels: Sequence[Kernel], device: Device) -> dict[str, np.ndarray]:
-    """Times by the data sheet's roofline from DRAM, as it stands and with the allowances."""
+    """Returns times by the data sheet's DRAM roofline, as it stands and with the allowances."""
     plain = np.array(
         [
-            max(it.flops / device.peak_flops(it.dtype), least_bytes(it) / device.dram.bandwidth)
-            for it in kernels
+            max(kernel.flops / device.peak_flops(kernel.dtype), least_bytes(kernel) / device.dram.bandwidth)
+            for kernel in kernels
         ]
     )
     return {"roofline_seconds": plain, "derated_seconds": plain / EFFICIENCY + LAUNCH_SECONDS}
 
 
 def scored_operators(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """A record is a call's time on the clock, in which kernels on several streams overlap."""
+    """Adds each call's predicted wall-clock time, in which kernels on several streams overlap."""
     predictions = [predict_on(program, machine, load="burst") for program in operators_of(rows)]
     return rows.assign(
         predicted_seconds=[
-            it.seconds / max(cost.family.side_by_side for cost in it.costs) for it in predictions
+            prediction.seconds / max(cost.family.side_by_side for cost in prediction.costs)
+            for prediction in predictions
         ]
     )
 
 
 def scored_expressions(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """The held-out rows, or only the fresh ones if there are any, since the design saw the others."""
+    """Predicts held-out rows, or only the fresh ones if any, since the design saw the others."""
     is_fresh = rows["suite"] == "fresh_expressions"
     rows = rows[is_fresh if is_fresh.any() else held_out_expressions(rows)]
     programs = expressions_of(rows)
     # The roofline is given our count of each kernel's FLOPs and operands, and its allowances.
-    rooflines = (roofline_baselines([call.kernel for call in it.calls], machine.device) for it in programs)
+    rooflines = (
+        roofline_baselines([call.kernel for call in program.calls], machine.device) for program in programs
+    )
     return rows.assign(
-        predicted_seconds=[predict_on(it, machine, load="burst").seconds for it in programs],
-        derated_seconds=[it["derated_seconds"].sum() for it in rooflines],
+        predicted_seconds=[predict_on(program, machine, load="burst").seconds for program in programs],
+        derated_seconds=[times["derated_seconds"].sum() for times in rooflines],
     )
 
 
 def scored_programs(
     rows: pd.DataFrame, captured: Path, machine: Machine, ending: str = ".json.gz"
 ) -> pd.DataFrame:
-    """`captured` is the folder of the programs, or with another `ending` of their traces."""
+    """Predicts the programs in the folder `captured`, or with another `ending` their traces."""
     predictions = [
         predict_on(load_program(captured / f"{name}{ending}"), machine) for name in rows["program"]
     ]
     return rows.assign(
-        predicted_seconds=[it.seconds for it in predictions],
-        predicted_peak_bytes=[it.footprint_bytes for it in predictions],
+        predicted_seconds=[prediction.seconds for prediction in predictions],
+        predicted_peak_bytes=[prediction.footprint_bytes for prediction in predictions],
     )
 
 
@@ -117,7 +120,7 @@ def time_errors(scored: pd.DataFrame) -> dict[str, float]:
 
 
 def counter_errors(scored: pd.DataFrame) -> dict[str, float]:
-    """The miss ratio's error is a difference of ratios: 0.02 is two points."""
+    """Returns mean errors of counters. That of the miss ratio is a difference: 0.02 is two points."""
     predicted = scored["predicted_l2_miss_sectors"] / scored["predicted_l2_sectors"]
     return {
         "dram_read_bytes": mean_error(scored["predicted_dram_read_bytes"], scored["dram_read_bytes"]),
@@ -127,7 +130,7 @@ def counter_errors(scored: pd.DataFrame) -> dict[str, float]:
 
 
 def held_out_time_errors(folder: Path, machine: Machine) -> dict[str, dict[str, float]]:
-    """Per error class: what `explain` reports as the error to expect."""
+    """Returns the error of each error class, which `explain` reports as the error to expect."""
     errors = {}
     for kind in ("kernel_times", "step_times", "fused_times"):
         for name, scored in with_predictions(held_out_rows(folder, kind), machine).groupby("error_class"):
@@ -139,7 +142,7 @@ def held_out_time_errors(folder: Path, machine: Machine) -> dict[str, dict[str, 
 
 
 def pytorch_errors(folder: Path, captured: Path, machine: Machine) -> dict[str, dict[str, float]]:
-    """The same for held-out operators, and for the programs of which no fit has seen an operator."""
+    """Returns errors of held-out operators, and of programs of which no fit has seen an operator."""
     operators, unseen = (
         read_records(folder, "aten_times"),
         read_records(folder, "program_times").query("use == 'unseen'"),
