@@ -70,7 +70,7 @@ def offered_as_shown():
         study = notebook.stem
         yield f"config studies.{study}"
         yield from (f"config studies.{study}.{key}" for key in _read_cell(notebook)[0])
-        if hasattr(import_module(f"memorywall.audits.{study}"), "audit"):
+        if isfunction(import_module(f"memorywall.audits.{study}").audit):
             yield f"audits.{study}.audit"
 
 
