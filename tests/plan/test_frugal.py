@@ -5,10 +5,11 @@ import pytest
 
 from memorywall._base.errors import InputError
 from memorywall.plan import milp
+from memorywall.plan.caps import Caps
 from memorywall.plan.exact_order import exact_order, overlap
 from memorywall.plan.milp import Move, find_gaps, realise
 from memorywall.plan.planner import make_plan
-from memorywall.plan.problem import Caps, Problem
+from memorywall.plan.problem import Problem
 from memorywall.records.graph_file import Link
 
 from .cases import PCIE, TILE, cholesky, random_graph

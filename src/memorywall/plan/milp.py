@@ -16,7 +16,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 
-from memorywall.plan.problem import Caps, Ints, Problem
+from memorywall.plan.caps import Caps
+from memorywall.plan.problem import Ints, Problem
 from memorywall.plan.schedule import assemble
 from memorywall.records.plan_file import Event, Plan
 

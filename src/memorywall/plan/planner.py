@@ -8,22 +8,26 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from memorywall._base.errors import InputError, suggest
-from memorywall._base.units import format_quantity
+from memorywall.plan.caps import Candidate, Caps, both_caps_error, checked_caps, exact_bytes, within_caps
 from memorywall.plan.exact_order import exact_order
-from memorywall.plan.problem import Caps, Problem
+from memorywall.plan.problem import Problem
 from memorywall.plan.search import search, search_from_memory, sweep
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
-from memorywall.workloads.task_graph import TaskGraph, brief, checked_number
+from memorywall.workloads.task_graph import TaskGraph
 
 if TYPE_CHECKING:
     from memorywall.plan.milp import Solution
 
 METHODS = ("auto", "scalable", "frugal")
-DEFAULT_OVERHEAD = 0.04
 FRUGAL_TASKS, FRUGAL_USES = 40, 160
 _AUTO_FRUGAL_TASKS, _AUTO_FRUGAL_USES = 12, 48
 _ORDER_STATES = 2_000_000
+
+# The frontier's steps in memory, and the overhead at which it ends.
+_GROWTH = 1.25
+_LARGEST_STEP = 1 / 16  # of the baseline
+_NEGLIGIBLE = 0.005
 
 Progress = Callable[[str], None]
 
@@ -69,53 +73,34 @@ def make_plan(
     caps = checked_caps(problem, max_overhead, max_memory)
     if method == "frugal":
         return _frugal(problem, caps, progress)
-    found = [_scalable(problem, caps, progress)]
-    if (
-        method == "auto"
-        and problem.tasks <= _AUTO_FRUGAL_TASKS
-        and len(problem.use_task) <= _AUTO_FRUGAL_USES
-    ):
-        solution = _solve(problem, caps, progress)
-        if solution.plan:
-            found.append(_outcome(problem, solution.plan, "frugal", solution.gap))
-    best = min(found, key=lambda outcome: caps.rank(problem, outcome.plan))
-    if not _breaks(problem, caps, best.plan):
-        return best
-    fastest = _outcome(problem, search_from_memory(problem, caps, progress), "scalable", None)
-    if not _breaks(problem, caps, fastest.plan):
-        return fastest
-    raise InputError(
-        f"no plan was found within both caps. The best found needs {exact_bytes(found[0].plan.peak_bytes)} "
-        f"within the cap on time, or {fastest.overhead:.2%} more time within the cap on memory. "
-        "Raise one of them."
+
+    def fastest(memory: int) -> Candidate[Outcome]:
+        if caps.stall_seconds is None:
+            return _best_of_methods(problem, caps, method, progress)
+        return _candidate(_outcome(problem, search_from_memory(problem, caps, progress), "scalable", None))
+
+    return within_caps(
+        max_overhead,
+        max_memory,
+        smallest=lambda overhead: _best_of_methods(problem, caps, method, progress),
+        fastest=fastest,
+        refusal=lambda size, overhead: both_caps_error(exact_bytes(size), overhead),
     )
 
 
-def checked_limits(overhead: float | None, memory: float | None) -> tuple[float | None, int | None]:
-    """The caps as a user gives them. With neither, the overhead is the default."""
-    if memory is not None:
-        memory = int(checked_number("the cap on memory", memory, 1e30))
-        if overhead is None:
-            return None, memory
-    overhead = DEFAULT_OVERHEAD if overhead is None else overhead
-    return checked_number("the cap on overhead", overhead, 1e9), memory
+def _best_of_methods(problem: Problem, caps: Caps, method: str, progress: Progress) -> Candidate[Outcome]:
+    """Returns the scalable search's plan, unless the MILP has a better one within the caps."""
+    outcomes = [_outcome(problem, search(problem, caps, progress), "scalable", None)]
+    is_small = problem.tasks <= _AUTO_FRUGAL_TASKS and len(problem.use_task) <= _AUTO_FRUGAL_USES
+    if method == "auto" and is_small:
+        solution = _solve(problem, caps, progress)
+        if solution.plan and not _breaks(problem, caps, solution.plan):
+            outcomes.append(_outcome(problem, solution.plan, "frugal", solution.gap))
+    return _candidate(min(outcomes, key=lambda outcome: caps.rank(problem, outcome.plan)))
 
 
-def checked_caps(problem: Problem, overhead: float | None, memory: int | None) -> Caps:
-    if not problem.total_seconds:
-        raise InputError("every task takes 0 seconds, so overhead has no meaning. Give the tasks' times.")
-    overhead, memory = checked_limits(overhead, memory)
-    if memory is not None and memory < problem.lower_bound_bytes:
-        task = problem.task_names[problem.task_bytes.argmax()]
-        raise InputError(
-            f"task {brief(task)} needs {exact_bytes(problem.lower_bound_bytes)} at once, more than "
-            f"the cap of {exact_bytes(memory)}. Raise the cap, or split the task."
-        )
-    return Caps(None if overhead is None else overhead * problem.total_seconds, memory)
-
-
-def _scalable(problem: Problem, caps: Caps, progress: Progress) -> Outcome:
-    return _outcome(problem, search(problem, caps, progress), "scalable", None)
+def _candidate(outcome: Outcome) -> Candidate[Outcome]:
+    return Candidate(outcome, outcome.plan.peak_bytes, outcome.overhead)
 
 
 def _frugal(problem: Problem, caps: Caps, progress: Progress) -> Outcome:
@@ -155,17 +140,6 @@ def _outcome(problem: Problem, plan: Plan, method: str, gap: float | None) -> Ou
     return Outcome(
         plan, method, problem.baseline_bytes, problem.lower_bound_bytes, problem.total_seconds, gap
     )
-
-
-def exact_bytes(size: int) -> str:
-    return (
-        f"{format_quantity(size, 'size', binary=True)} ({size:,} bytes)" if size >= 1024 else f"{size} bytes"
-    )
-
-
-_GROWTH = 1.25
-_LARGEST_STEP = 1 / 16  # of the baseline
-_NEGLIGIBLE = 0.005
 
 
 def frontier(graph: TaskGraph, link: Link, *, reorder: bool = True) -> pd.DataFrame:

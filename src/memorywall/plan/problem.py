@@ -5,14 +5,12 @@ of that value or of its updates. A *use* is one task touching one buffer.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from memorywall.records.graph_file import Link
-from memorywall.records.plan_file import Plan
 from memorywall.workloads.task_graph import TaskGraph
 
 
@@ -28,25 +26,6 @@ def scaled(link: Link, share: float) -> Link:
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-
-_ROUNDING = 1e-10  # of a long sum of task times
-
-
-@dataclass(frozen=True)
-class Caps:
-    """With a cap on waiting, a planner minimises memory. With only one on memory, it minimises time."""
-
-    stall_seconds: float | None  # all the time that tasks may spend waiting
-    memory_bytes: int | None
-
-    def rank(self, problem: "Problem", plan: Plan) -> tuple[bool, float, float]:
-        """Lower is better. The first item says that a cap is broken."""
-        stall = plan.seconds - problem.total_seconds
-        too_large = self.memory_bytes is not None and plan.peak_bytes > self.memory_bytes
-        if self.stall_seconds is None:
-            return too_large, plan.seconds, plan.peak_bytes
-        too_slow = stall > self.stall_seconds + _ROUNDING * problem.total_seconds
-        return too_large or too_slow, plan.peak_bytes, plan.seconds
 
 
 class Problem:

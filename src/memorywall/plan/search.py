@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from memorywall.plan.caps import Caps
 from memorywall.plan.exact_order import exact_order
 from memorywall.plan.ordering import Orders, Recipe
-from memorywall.plan.problem import Caps, Flags, Ints, Problem
+from memorywall.plan.problem import Flags, Ints, Problem
 from memorywall.plan.schedule import Schedule, annealed
 from memorywall.records.plan_file import Plan
 

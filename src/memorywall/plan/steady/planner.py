@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from memorywall._base.errors import InputError
-from memorywall.plan.planner import checked_limits, exact_bytes
+from memorywall.plan.caps import Candidate, exact_bytes, within_caps
 from memorywall.plan.problem import Ints, LinkRates, Problem, scaled
 from memorywall.plan.replay import replay
 from memorywall.plan.steady.moves import Forecast, Mover, Moves
@@ -122,19 +122,16 @@ class StepPlanner:
         self, max_overhead: float | None = None, max_memory: int | None = None, time_share: float = 1.0
     ) -> StepPlan:
         """The caps mean what they do in `make_plan`. Only `time_share` of the cap on time is used."""
-        overhead, memory = checked_limits(max_overhead, max_memory)
-        if overhead is None:
-            return self.fastest(memory or 0)
-        smallest = self.smallest(time_share * overhead)
-        if memory is None or smallest.peak_bytes <= memory:
-            return smallest
-        needed = (fastest := self.fastest(memory)).overhead / time_share
-        if needed <= overhead:
-            return fastest
-        raise UnreachableError(
-            "no plan was found within both caps. Raise the cap on memory to "
-            f"{exact_bytes(smallest.peak_bytes)}, or the cap on time to {math.ceil(1000 * needed) / 10}%.",
-            smallest.peak_bytes,
+
+        def candidate(plan: StepPlan) -> Candidate[StepPlan]:
+            return Candidate(plan, plan.peak_bytes, plan.overhead / time_share)
+
+        return within_caps(
+            max_overhead,
+            max_memory,
+            smallest=lambda overhead: candidate(self.smallest(time_share * overhead)),
+            fastest=lambda memory: candidate(self.fastest(memory)),
+            refusal=_both_caps_error,
         )
 
     def smallest(self, overhead: float) -> StepPlan:
@@ -217,6 +214,14 @@ class StepPlanner:
         resident, issued = found.mover.events(found.moves, found.forecast)
         plan = replay(self.step, self._problem.link, resident, sorted(issued, key=lambda it: it.start))
         return StepPlan(self.step, plan, tuple(issued), found.forecast.peak_bytes)
+
+
+def _both_caps_error(size: int, overhead: float) -> UnreachableError:
+    return UnreachableError(
+        f"no plan was found within both caps. Raise the cap on memory to {exact_bytes(size)}, "
+        f"or the cap on time to {math.ceil(1000 * overhead) / 10}%.",
+        size,
+    )
 
 
 def _spread(items: Sequence[_Item]) -> list[_Item]:

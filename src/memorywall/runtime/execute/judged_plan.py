@@ -7,12 +7,12 @@ what gaps the arrays leave in their allocation.
 import math
 from collections import deque
 from functools import partial
-from typing import NamedTuple
 
 from memorywall._base.errors import InputError
 from memorywall._base.units import format_quantity
+from memorywall.plan.caps import ROUNDING, Candidate, both_caps_error, checked_caps, within_caps
 from memorywall.plan.derived import resident_plan
-from memorywall.plan.planner import DEFAULT_OVERHEAD, checked_caps, make_plan
+from memorywall.plan.planner import make_plan
 from memorywall.plan.problem import LinkRates, Problem, scaled
 from memorywall.plan.search import draft
 from memorywall.records.graph_file import Link
@@ -49,16 +49,7 @@ def forecast_seconds(graph: TaskGraph, script: Script, rates: LinkRates) -> floa
 # plan passed its forecast in h100-sxm/migration-runs.csv, h100-short and h200-short.
 COPY_COST = 0.03
 _SLOWEST, _BISECTIONS = 1 / 16, 6  # of the assumed rates, as a share of the measured ones
-_ROUNDING = 1e-9
 _SHRINK = 0.97
-
-_bytes = partial(format_quantity, dimension="size", binary=True)
-
-
-class _Judged(NamedTuple):
-    plan: Plan
-    bytes: int  # of the allocation, gaps included
-    overhead: float  # as forecast, with the allowance for copies
 
 
 def judged_plan(
@@ -66,30 +57,23 @@ def judged_plan(
 ) -> Plan:
     """The caps mean what they do in `make_plan`."""
     problem = Problem(graph, rates.alone)
-    memory = checked_caps(problem, max_overhead, max_memory).memory_bytes
-    if memory is None:
-        return _least_memory(graph, rates, DEFAULT_OVERHEAD if max_overhead is None else max_overhead).plan
-    if max_overhead is None:
-        return _least_time(problem, rates, memory).plan
-    smallest = _least_memory(graph, rates, max_overhead)
-    if smallest.bytes <= memory:
-        return smallest.plan
-    fastest = _least_time(problem, rates, memory)
-    if fastest.overhead <= max_overhead + _ROUNDING:
-        return fastest.plan
-    raise InputError(
-        f"no plan was found within both caps. The best found needs {_bytes(smallest.bytes)} within the cap "
-        f"on time, or {fastest.overhead:.2%} more time within the cap on memory. Raise one of them."
+    checked_caps(problem, max_overhead, max_memory)
+    return within_caps(
+        max_overhead,
+        max_memory,
+        smallest=partial(_least_memory, graph, rates),
+        fastest=partial(_least_time, problem, rates),
+        refusal=lambda size, overhead: both_caps_error(format_quantity(size, "size", binary=True), overhead),
     )
 
 
-def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> _Judged:
+def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> Candidate[Plan]:
     """Drafts bisect for the fastest assumed link whose plan keeps the cap. One full search follows."""
     within = [_judge(graph, rates, resident_plan(graph, rates.alone))]
 
     def keeps_cap(plan: Plan) -> bool:
         judged = _judge(graph, rates, plan)
-        if kept := judged.overhead <= cap + _ROUNDING:
+        if kept := judged.overhead <= cap + ROUNDING:
             within.append(judged)
         return kept
 
@@ -104,7 +88,7 @@ def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> _Judged:
     return min(within, key=lambda it: (it.bytes, it.overhead))
 
 
-def _least_time(problem: Problem, rates: LinkRates, cap: int) -> _Judged:
+def _least_time(problem: Problem, rates: LinkRates, cap: int) -> Candidate[Plan]:
     """Where gaps take the allocation past the cap, the planner gets less room."""
     graph, room = problem.graph, cap
     while True:
@@ -120,7 +104,8 @@ def _least_time(problem: Problem, rates: LinkRates, cap: int) -> _Judged:
         room = max(int(_SHRINK * plan.peak_bytes * cap / judged.bytes), problem.lower_bound_bytes)
 
 
-def _judge(graph: TaskGraph, rates: LinkRates, plan: Plan) -> _Judged:
+def _judge(graph: TaskGraph, rates: LinkRates, plan: Plan) -> Candidate[Plan]:
+    """Counts the allocation with its gaps, and the forecast time with the allowance for copies."""
     script, moving = write_script(graph, plan), {"fetch": Link.fetch_seconds, "store": Link.store_seconds}
     copying = sum(
         moving[event.kind](rates.alone, graph.arrays[event.name].bytes)
@@ -128,4 +113,4 @@ def _judge(graph: TaskGraph, rates: LinkRates, plan: Plan) -> _Judged:
         if event.kind in moving
     )
     seconds = forecast_seconds(graph, script, rates) + COPY_COST * copying
-    return _Judged(plan, script.device_bytes, seconds / sum(it.seconds for it in graph.tasks.values()) - 1)
+    return Candidate(plan, script.device_bytes, seconds / sum(it.seconds for it in graph.tasks.values()) - 1)

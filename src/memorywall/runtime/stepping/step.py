@@ -10,7 +10,7 @@ from torch import Tensor
 
 from memorywall._base.errors import note
 from memorywall._base.units import format_quantity, parse_quantity
-from memorywall.plan.planner import checked_limits
+from memorywall.plan.caps import checked_limits
 from memorywall.runtime.capturing.originals import is_same
 from memorywall.runtime.stepping.arena import reason_of
 from memorywall.runtime.stepping.arguments import (
