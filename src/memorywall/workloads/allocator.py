@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 # PyTorch's sizes. Requests up to `SMALL_BYTES` have segments of their own.
 SMALL_BYTES = 2**20
-_ALIGNMENT = 512
+ALIGNMENT = 512
 PAGE_BYTES = 2 * 2**20
 SHARED_BELOW_BYTES = 10 * 2**20
 _SHARED_SEGMENT = 20 * 2**20
 
 
 def aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 class _Block(NamedTuple):

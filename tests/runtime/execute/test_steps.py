@@ -1,6 +1,3 @@
-import random
-from itertools import combinations
-
 import pytest
 
 from memorywall.plan.derived import resident_plan
@@ -8,25 +5,11 @@ from memorywall.plan.problem import LinkRates, Problem
 from memorywall.plan.replay import replay
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Event
-from memorywall.runtime.execute.addresses import ALIGNMENT, Stay, assign_offsets
 from memorywall.runtime.execute.executor import write_script
 from memorywall.runtime.execute.judged_plan import forecast_seconds
 from memorywall.workloads.task_graph import TaskGraph
 
 from ..plan.cases import PCIE, random_graph
-
-
-@pytest.mark.parametrize("sizes", [[4], [1, 2, 3, 40]])
-@pytest.mark.parametrize("seed", range(3))
-def test_arrays_on_the_device_together_never_overlap(seed, sizes):
-    pick = random.Random(seed)
-    stays = [Stay("", pick.choice(sizes) * ALIGNMENT, t, t + pick.randint(1, 20)) for t in range(100)]
-    needed = assign_offsets(stays)
-    for a, b in combinations(stays, 2):
-        assert a.leaves <= b.arrives or a.offset + a.bytes <= b.offset or b.offset + b.bytes <= a.offset
-    peak = max(sum(it.bytes for it in stays if it.arrives <= t < it.leaves) for t in range(100))
-    assert needed == max(it.offset + it.bytes for it in stays)
-    assert needed == peak if len(sizes) == 1 else needed < 1.25 * peak
 
 
 @pytest.mark.parametrize("seed", range(10))

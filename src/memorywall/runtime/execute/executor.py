@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from memorywall.plan.packing import Stay, assign_offsets
 from memorywall.records.plan_file import Plan
-from memorywall.runtime.execute.addresses import Stay, assign_offsets
 from memorywall.runtime.execute.backend import Backend
 from memorywall.workloads.task_graph import TaskGraph
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from memorywall.plan.packing import Stays, packed
 from memorywall.runtime.stepping.listing import Arranged, Listing
 from memorywall.runtime.stepping.operators import leaves
-from memorywall.runtime.stepping.packing import Stays, packed
 from memorywall.runtime.stepping.probes import Demand
 from memorywall.runtime.stepping.trace import Trace
 from memorywall.workloads.allocator import SMALL_BYTES, aligned
