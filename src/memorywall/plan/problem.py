@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from memorywall.records.graph_file import Link
 from memorywall.workloads.task_graph import TaskGraph
 
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
 
 class LinkRates(NamedTuple):
     alone: Link
@@ -23,9 +27,9 @@ def scaled(link: Link, share: float) -> Link:
     return Link(share * link.to_device_bytes_per_s, share * link.to_host_bytes_per_s, link.latency_s)
 
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+def copy_seconds(size: Ints, link: Link) -> Floats:
+    """Returns a row with the seconds to fetch each size, and a row with the seconds to store it."""
+    return link.latency_s + size / np.array([[link.to_device_bytes_per_s], [link.to_host_bytes_per_s]])
 
 
 class Problem:

@@ -4,17 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.plan.problem import Flags, Floats, Ints, LinkRates, Problem
+from memorywall.plan.forecast import FETCH, FREE, RUN, STORE, forecast_step
+from memorywall.plan.problem import Flags, Floats, Ints, LinkRates, Problem, copy_seconds
 from memorywall.plan.steady import moves_loop as loop
 from memorywall.plan.steady.moves_loop import NONE, Course, Gaps
 from memorywall.plan.steady.recompute_loop import FIRST_RUN, Unrolled
-from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Event
 from memorywall.workloads.task_graph import SteadyStep
 
-# Seconds that the kernels lose for each second of copying, rounded up from planned steps on an H100.
-_DRAG = 0.02
-_KINDS = {loop.FETCH: "fetch", loop.STORE: "store", loop.FREE: "free"}
+_KINDS = {FETCH: "fetch", STORE: "store", FREE: "free"}
 _LEAST_SHARE = 2e-4  # of the peak. Smaller values are not worth the launch of a copy, until memory is tight.
 
 
@@ -72,7 +70,7 @@ class Mover:
         wraps = (before == end) & problem.is_input[self._array]
         trailing[self._array[wraps]] = np.flatnonzero(wraps)
         size = problem.size[self._array]
-        alone, shared = (_transfer_seconds(size, link) for link in rates or (problem.link, problem.link))
+        alone, shared = (copy_seconds(size, link) for link in rates or (problem.link, problem.link))
         self.gaps = Gaps(
             after,
             before,
@@ -112,8 +110,8 @@ class Mover:
 
     def forecast(self, moves: Moves, memory: int) -> Forecast:
         earliest = loop.earliest_fetches(self.gaps, moves.fetches, moves.held, memory)
-        log, times, peak = loop.forecast(
-            self.course, self.gaps, moves.gaps, moves.rests, moves.fetches, earliest, memory, _DRAG
+        log, times, peak = forecast_step(
+            self.course, self.gaps, moves.gaps, moves.rests, moves.fetches, earliest, memory
         )
         return Forecast(float(times[:, 1].max()), peak, log, times)
 
@@ -125,7 +123,7 @@ class Mover:
             dying.setdefault(position, []).append(names[array])
         events = []
         for (kind, subject), (start, end) in zip(forecast.log.tolist(), forecast.times.tolist(), strict=True):
-            if kind != loop.RUN:
+            if kind != RUN:
                 events.append(Event(_KINDS[kind], names[self._array[subject]], start, end))
                 continue
             if (remade := runs.remakes[subject - 1]) == FIRST_RUN:
@@ -137,7 +135,3 @@ class Mover:
             events += [Event("free", name, end, end) for name in dying.get(subject, ())]
         resting = set(self._array[moves.rests])
         return [*(names[it] for it in problem.inputs if it not in resting), *self._untouched], events
-
-
-def _transfer_seconds(size: Ints, link: Link) -> Floats:
-    return link.latency_s + size / np.array([[link.to_device_bytes_per_s], [link.to_host_bytes_per_s]])

@@ -1,4 +1,4 @@
-"""The compiled loops that choose values to send to the host, and time a step that sends them.
+"""The compiled loops that choose values to send to the host, and when to fetch them back.
 
 Runs are numbered from 1. Position 0 is the start of the step and the last position its end. A *gap* lies
 between two uses of a value, and the value may spend it on the host. An input is used at the start and at the
@@ -13,7 +13,7 @@ import numpy as np
 from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Flags, Floats, Ints
 
-FETCH, STORE, RUN, FREE = range(4)
+FETCH, STORE = range(2)
 NONE = -1
 
 
@@ -131,122 +131,3 @@ def earliest_fetches(gaps: Gaps, fetches: Ints, held: Ints, memory: int) -> Ints
             held[at] += gaps.size[gap]
         earliest[number] = floor = at
     return earliest
-
-
-class Transfers(NamedTuple):
-    """Each is a row of the log. Each lane has a queue of them."""
-
-    log: Ints  # the kind, and the gap or the position
-    times: Floats  # the start and the end
-    queue: Ints
-    head: Ints
-    tail: Ints
-    left: Floats  # the share of its first transfer that a lane has still to do
-
-
-@compiled(_nrt=False)
-def _issue(lanes: Transfers, row: int, kind: int, subject: int, now: float) -> int:
-    lanes.log[row, 0], lanes.log[row, 1], lanes.times[row, 0] = kind, subject, now
-    lanes.times[row, 1] = np.inf if kind <= STORE else now
-    if kind <= STORE:
-        lanes.queue[kind, lanes.tail[kind]] = row
-        lanes.tail[kind] += 1
-    return row + 1
-
-
-@compiled(_nrt=False)
-def _advance(lanes: Transfers, gaps: Gaps, now: float, until: float, awaited: int) -> float:
-    """Lets the lanes work until a time, or until the transfer in the row `awaited` is over."""
-    while now < until and (awaited == NONE or lanes.times[awaited, 1] > now):
-        fetching, storing = lanes.head[FETCH] < lanes.tail[FETCH], lanes.head[STORE] < lanes.tail[STORE]
-        seconds = gaps.shared if fetching and storing else gaps.alone
-        fetch = seconds[FETCH, lanes.log[lanes.queue[FETCH, lanes.head[FETCH]], 1]] if fetching else np.inf
-        store = seconds[STORE, lanes.log[lanes.queue[STORE, lanes.head[STORE]], 1]] if storing else np.inf
-        ends = lanes.left[FETCH] * fetch, lanes.left[STORE] * store
-        passed = min(until - now, ends[FETCH], ends[STORE])
-        now = until if passed == until - now else now + passed
-        for lane, whole in ((FETCH, fetch), (STORE, store)):
-            lanes.left[lane] -= passed / whole
-            if ends[lane] <= passed or lanes.left[lane] <= 0:
-                lanes.times[lanes.queue[lane, lanes.head[lane]], 1] = now
-                lanes.head[lane], lanes.left[lane] = lanes.head[lane] + 1, 1.0
-                if lanes.head[lane] < lanes.tail[lane]:
-                    lanes.times[lanes.queue[lane, lanes.head[lane]], 0] = now
-    return now
-
-
-@compiled()
-def forecast(
-    course: Course,
-    gaps: Gaps,
-    moved: Ints,
-    rests: Flags,
-    fetches: Ints,
-    earliest: Ints,
-    memory: int,
-    drag: float,
-) -> tuple[Ints, Floats, int]:
-    """What is issued, in order, with its times; and the peak. `rests` marks the gaps that begin on the host.
-
-    A value that has been stored is freed only when its room is needed. A task is slowed by `drag` for each
-    busy lane.
-    """
-    end, rows = len(course.seconds) - 1, len(course.seconds) + 3 * len(moved)
-    lanes = Transfers(
-        np.empty((rows, 2), np.int64),
-        np.empty((rows, 2)),
-        np.empty((2, rows), np.int64),
-        np.zeros(2, np.int64),
-        np.zeros(2, np.int64),
-        np.ones(2),
-    )
-    store_row, is_stored = np.full(len(gaps.after), NONE), np.zeros(len(gaps.after), np.bool_)
-    fetch_rows, lingers = np.empty(len(fetches), np.int64), np.zeros(len(gaps.after), np.bool_)
-    now, row, left, freed, issued, arrived = 0.0, 0, 0, 0, 0, 0
-    held = course.held[0]
-    for gap in moved:
-        if rests[gap]:
-            held, is_stored[gaps.version[gap]] = held - gaps.size[gap], True
-    peak = held
-    for at in range(1, end + 1):
-        while left < len(moved) and gaps.after[moved[left]] < at:
-            gap, left = moved[left], left + 1
-            if rests[gap]:
-                continue
-            if is_stored[gaps.version[gap]]:
-                row, held = _issue(lanes, row, FREE, gap, now), held - gaps.size[gap]
-            else:
-                store_row[gap], is_stored[gaps.version[gap]], lingers[gap] = row, True, True
-                row = _issue(lanes, row, STORE, gap, now)
-        held += course.made[at]
-        # Each turn makes room for one fetch, and the last for the task.
-        while True:
-            gap = fetches[issued] if issued < len(fetches) and earliest[issued] <= at else NONE
-            is_urgent = gap == NONE or gaps.before[gap] == at
-            size = 0 if gap == NONE else gaps.size[gap]
-            while freed < left and (held + size > memory or at == end or (gap != NONE and lingers[gap])):
-                oldest = moved[freed]
-                if lingers[oldest]:
-                    if not is_urgent and lanes.times[store_row[oldest], 1] > now:
-                        break
-                    now = _advance(lanes, gaps, now, np.inf, store_row[oldest])
-                    row, held = _issue(lanes, row, FREE, oldest, now), held - gaps.size[oldest]
-                    lingers[oldest] = False
-                freed += 1
-            if gap == NONE:
-                break
-            if not is_urgent and (held + size > memory or lingers[gap]):
-                earliest[issued] = at + 1
-                continue
-            fetch_rows[issued], issued, held = row, issued + 1, held + size
-            row = _issue(lanes, row, FETCH, gap, now)
-        peak = max(peak, held)
-        while arrived < issued and gaps.before[fetches[arrived]] == at:
-            now, arrived = _advance(lanes, gaps, now, np.inf, fetch_rows[arrived]), arrived + 1
-        if at < end:
-            busy = int(lanes.head[FETCH] < lanes.tail[FETCH]) + int(lanes.head[STORE] < lanes.tail[STORE])
-            row = _issue(lanes, row, RUN, at, now)
-            now = _advance(lanes, gaps, now, now + course.seconds[at] * (1 + drag * busy), NONE)
-            lanes.times[row - 1, 1] = now
-            held += course.held[at + 1] - course.made[at + 1] - course.held[at]
-    return lanes.log[:row], lanes.times[:row], peak

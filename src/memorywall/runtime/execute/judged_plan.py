@@ -5,51 +5,40 @@ what gaps the arrays leave in their allocation.
 """
 
 import math
-from collections import deque
 from functools import partial
+
+import numpy as np
 
 from memorywall._base.errors import InputError
 from memorywall._base.units import format_quantity
+from memorywall.plan import forecast
 from memorywall.plan.caps import ROUNDING, Candidate, both_caps_error, checked_caps, within_caps
 from memorywall.plan.derived import resident_plan
+from memorywall.plan.forecast import COPY_COST
 from memorywall.plan.planner import make_plan
-from memorywall.plan.problem import LinkRates, Problem, scaled
+from memorywall.plan.problem import LinkRates, Problem, copy_seconds, scaled
 from memorywall.plan.search import draft
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
 from memorywall.runtime.execute.executor import FETCH, LANES, RUN, STORE, Script, write_script
 from memorywall.workloads.task_graph import TaskGraph
 
-
-def forecast_seconds(graph: TaskGraph, script: Script, rates: LinkRates) -> float:
-    """Each step starts as soon as its lane is free and its waits are over."""
-    steps = script.steps
-    queues = [deque(number for number, step in enumerate(steps) if step.lane == lane) for lane in LANES]
-    done, now = [False] * len(steps), 0.0
-    left: dict[int, float] = {}  # lane -> the share of its step still to do
-    while any(queues):
-        for lane, queue in enumerate(queues):
-            if queue and lane not in left and all(done[number] for number in steps[queue[0]].waits):
-                left[lane] = 1.0
-        link = rates.shared if FETCH in left and STORE in left else rates.alone
-        whole = {}
-        for lane in left:
-            name = steps[queues[lane][0]].name
-            moving = link.fetch_seconds if lane == FETCH else link.store_seconds
-            whole[lane] = graph.tasks[name].seconds if lane == RUN else moving(graph.arrays[name].bytes)
-        passed, first = min((left[lane] * whole[lane], lane) for lane in left)
-        now, done[queues[first].popleft()] = now + passed, True
-        del left[first]
-        for lane in left if passed else ():
-            left[lane] = max(left[lane] - passed / whole[lane], 0.0)
-    return now
-
-
-# Seconds allowed to the kernels for each second of copying. It is the most, rounded, by which a Cholesky
-# plan passed its forecast in h100-sxm/migration-runs.csv, h100-short and h200-short.
-COPY_COST = 0.03
 _SLOWEST, _BISECTIONS = 1 / 16, 6  # of the assumed rates, as a share of the measured ones
 _SHRINK = 0.97
+_KIND_OF_LANE = {RUN: forecast.RUN, FETCH: forecast.FETCH, STORE: forecast.STORE}
+
+
+def forecast_seconds(graph: TaskGraph, script: Script, rates: LinkRates) -> float:
+    """Forecasts a script's time, if each step starts as soon as its lane is free and its waits are over."""
+    steps = script.steps
+    kinds = np.array([_KIND_OF_LANE[step.lane] for step in steps], np.int64)
+    sizes = np.array([0 if step.lane == RUN else graph.arrays[step.name].bytes for step in steps], np.int64)
+    task_seconds = [graph.tasks[step.name].seconds if step.lane == RUN else 0.0 for step in steps]
+    waits = np.full((len(steps), len(LANES)), forecast.NONE)
+    for number, step in enumerate(steps):
+        waits[number, : len(step.waits)] = step.waits
+    alone, shared = (np.vstack((copy_seconds(sizes, link), task_seconds)) for link in rates)
+    return forecast.forecast_streams(kinds, waits, alone, shared)
 
 
 def judged_plan(
