@@ -7,7 +7,7 @@ from pathlib import Path
 import memorywall
 
 SCRIPT = """
-from memorywall.plan.ordering_loop import __file__
+from memorywall.plan.ordering import __file__
 from memorywall.simulate.exact.cache import Cache
 import memorywall.measure.suites.cpu
 from twice import twice

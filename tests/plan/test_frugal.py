@@ -1,4 +1,4 @@
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 
 import numpy as np
 import pytest
@@ -6,13 +6,20 @@ import pytest
 from memorywall._base.errors import InputError
 from memorywall.plan import milp
 from memorywall.plan.caps import Caps
-from memorywall.plan.exact_order import exact_order, overlap
 from memorywall.plan.milp import Move, find_gaps, realise
+from memorywall.plan.ordering import exact_order
 from memorywall.plan.planner import make_plan
 from memorywall.plan.problem import Problem
 from memorywall.records.graph_file import Link
 
 from .cases import PCIE, TILE, cholesky, random_graph
+
+
+def overlap(problem, order):
+    """The bytes that consecutive tasks share."""
+    arrays, tasks = problem.graph.arrays, list(problem.graph.tasks.values())
+    shared = (set(tasks[a].arrays) & set(tasks[b].arrays) for a, b in pairwise(order))
+    return sum(arrays[name].bytes for names in shared for name in names)
 
 
 @pytest.mark.parametrize(("tiles", "program", "best"), [(3, 7, 9), (4, 14, 19), (5, 25, 34)])

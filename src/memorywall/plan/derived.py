@@ -8,7 +8,7 @@ from memorywall.workloads.task_graph import TaskGraph
 
 
 def resident_plan(graph: TaskGraph, link: Link) -> Plan:
-    """Program order, with every value held from its write to its last read."""
+    """Returns the plan that keeps program order, with every value held from its write to its last read."""
     problem = Problem(graph, link)
     last_task = dict(zip(problem.use_buffer.tolist(), problem.use_task.tolist(), strict=True))
     dying: dict[int, list[str]] = {}
@@ -25,14 +25,17 @@ def resident_plan(graph: TaskGraph, link: Link) -> Plan:
 
 
 def retimed(graph: TaskGraph, link: Link, plan: Plan) -> Plan:
-    """Events keep their order, and so their peak. Each starts as early as its lane and its arrays allow."""
+    """Times a plan on another link, with each event as early as its lane and its arrays allow.
+
+    Events keep their order across lanes, and so their peak. A forecast would let one lane overtake another.
+    """
     moving = {"fetch": link.fetch_seconds, "store": link.store_seconds}
     lane_free: dict[str, float] = {}
     latest: dict[str, dict[str, tuple[float, float]]] = {}  # array -> kind -> its old end and its new end
     start, events = 0.0, []
     for kind, name, old_start, old_end in plan.events:
         arrays = graph.tasks[name].arrays if kind == "run" else (name,)
-        awaited = [new for it in arrays for old, new in latest.get(it, {}).values() if old <= old_start]
+        awaited = [new for array in arrays for old, new in latest.get(array, {}).values() if old <= old_start]
         start = end = max(start, lane_free.get(kind, 0.0), *awaited)
         if kind != "free":
             end += graph.tasks[name].seconds if kind == "run" else moving[kind](graph.arrays[name].bytes)

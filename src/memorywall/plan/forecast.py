@@ -11,7 +11,7 @@ import numpy as np
 
 from memorywall._base.compiling.loops import compiled
 from memorywall.plan.problem import Flags, Floats, Ints
-from memorywall.plan.steady.moves_loop import Course, Gaps
+from memorywall.plan.steady.moves_loop import Gaps, Timeline
 
 FETCH, STORE, RUN, FREE = range(4)
 NONE = -1
@@ -140,7 +140,7 @@ def _are_over(lanes: _Lanes, rows: Ints) -> bool:
 
 @compiled()
 def forecast_step(
-    course: Course,
+    timeline: Timeline,
     gaps: Gaps,
     moved: Ints,
     rests: Flags,
@@ -153,12 +153,12 @@ def forecast_step(
     `rests` marks the gaps that begin on the host. A value that has been stored is freed only when its room is
     needed. A task is slowed for each lane that is busy as it starts.
     """
-    end, rows = len(course.seconds) - 1, len(course.seconds) + 3 * len(moved)
+    end, rows = len(timeline.seconds) - 1, len(timeline.seconds) + 3 * len(moved)
     lanes = _idle_lanes(rows, gaps.alone, gaps.shared)
     store_row, is_stored = np.full(len(gaps.after), NONE), np.zeros(len(gaps.after), np.bool_)
     fetch_rows, lingers = np.empty(len(fetches), np.int64), np.zeros(len(gaps.after), np.bool_)
     now, row, left, freed, issued, arrived = 0.0, 0, 0, 0, 0, 0
-    held = course.held[0]
+    held = timeline.held[0]
     for gap in moved:
         if rests[gap]:
             held, is_stored[gaps.version[gap]] = held - gaps.size[gap], True
@@ -173,7 +173,7 @@ def forecast_step(
             else:
                 store_row[gap], is_stored[gaps.version[gap]], lingers[gap] = row, True, True
                 row = _issue(lanes, row, STORE, gap, now)
-        held += course.made[at]
+        held += timeline.made[at]
         # Each turn makes room for one fetch, and the last for the task.
         while True:
             gap = fetches[issued] if issued < len(fetches) and earliest[issued] <= at else NONE
@@ -201,7 +201,7 @@ def forecast_step(
         if at < end:
             busy = int(_is_busy(lanes, FETCH)) + int(_is_busy(lanes, STORE))
             row = _issue(lanes, row, RUN, at, now)
-            now = _advance(lanes, now, now + course.seconds[at] * (1 + _STEP_COPY_COST * busy), NONE)
+            now = _advance(lanes, now, now + timeline.seconds[at] * (1 + _STEP_COPY_COST * busy), NONE)
             lanes.times[row - 1, 1] = now
-            held += course.held[at + 1] - course.made[at + 1] - course.held[at]
+            held += timeline.held[at + 1] - timeline.made[at + 1] - timeline.held[at]
     return lanes.log[:row], lanes.times[:row], peak

@@ -1,10 +1,11 @@
-"""Cache-friendly orders, found from the graph's shape alone.
+"""Cache-friendly orders, from the graph's shape alone: an exact one for small graphs, and blocked ones.
 
 The tasks that update one buffer form a *strand*. Strands that read the same buffers are gathered in a
 *block*, and advance together: their own buffers stay on the device while the shared ones stream past once.
 On a tiled factorisation this yields a blocked left-looking order.
 """
 
+import heapq
 import math
 import random
 from functools import lru_cache
@@ -14,11 +15,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from memorywall.plan.ordering_loop import grow_blocks
-from memorywall.plan.problem import Ints, Problem
+from memorywall._base.compiling.loops import compiled
+from memorywall.plan.problem import Floats, Ints, Problem
 
 # Growing blocks costs the sum of the squares of each buffer's users. Past this, the most used are ignored.
 _MAX_SHARING_WORK = 5e7
+
+_MAX_CANDIDATES = 1024
+_LEANING = 1e-3
 
 
 class Recipe(NamedTuple):
@@ -96,7 +100,7 @@ class _Strands:
             preference *= 10 ** draw.uniform(0, 6.5)
         arguments = (self.blockers.copy(), self.size, self.footprint, preference, sizes)
         shape = recipe.squareness, recipe.adjacent, math.isqrt(recipe.block_size) if recipe.grid else 0
-        block, turn = grow_blocks(*self.lists, *arguments, *shape)
+        block, turn = _grow_blocks(*self.lists, *arguments, *shape)
         return block[self.of_task], turn[self.of_task]
 
 
@@ -135,3 +139,125 @@ def _contracted(edges: Ints, group: Ints, groups: int) -> sparse.csr_array:
 
 def _matrix(rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=shape)
+
+
+@compiled(error_model="numpy")
+def _grow_blocks(
+    buffers_at: Ints,
+    buffers: Ints,
+    users_at: Ints,
+    users: Ints,
+    followers_at: Ints,
+    followers: Ints,
+    blockers: Ints,
+    size: Floats,
+    footprint: Floats,
+    preference: Floats,
+    block_sizes: Ints,
+    squareness: float,
+    adjacent: bool,
+    side: int,
+) -> tuple[Ints, Ints]:
+    """Returns each strand's block, and its turn among all strands. `blockers` is used up.
+
+    Lists of lists come as the offsets and indices of a sparse matrix.
+
+    A block opens with the first strand that is ready. It then takes the ready strand that has the largest
+    share of its bytes in the block already. A buffer counts for less the more strands share it, which
+    grows a block along its short side, and so keeps it square.
+
+    With `adjacent`, a block opens beside the one before and leans to its buffers, so that blocks line up
+    even where the program's order gives no hint.
+
+    With a `side`, at most that many strands of a block share a buffer, and a buffer's users are dealt evenly
+    among as few blocks as that allows. Blocks then form a grid, with no thin remainder at its edge.
+    """
+    strands = len(blockers)
+    block_of, turn = np.full(strands, -1), np.zeros(strands, np.int64)
+    shared, shared_in = np.zeros(strands), np.full(strands, -1)
+    sharers, sharers_in = np.zeros(len(size), np.int64), np.full(len(size), -1)
+    unplaced, quota = users_at[1:] - users_at[:-1], np.zeros(len(size), np.int64)
+    barred_in = np.full(strands, -1)
+    candidates = np.empty(strands, np.uint32)  # an index without a sign needs no check of it
+    ready = [strand for strand in range(strands) if blockers[strand] == 0]
+    block, members, count, chosen = -1, 0, 0, -1
+    for step in range(strands):
+        if chosen < 0 or members >= block_sizes[block]:
+            block, members, count = block + 1, 0, 0
+            while chosen < 0 or block_of[chosen] >= 0:
+                chosen = heapq.heappop(ready)
+        block_of[chosen], turn[chosen] = block, step
+        members += 1
+        for buffer in buffers[buffers_at[chosen] : buffers_at[chosen + 1]]:
+            if sharers_in[buffer] != block:
+                sharers_in[buffer], sharers[buffer] = block, 0
+                if side:
+                    quota[buffer] = math.ceil(unplaced[buffer] / math.ceil(unplaced[buffer] / side))
+            sharers[buffer] += 1
+            unplaced[buffer] -= 1
+            n = sharers[buffer]
+            gain = size[buffer] * (1.0 if n == 1 else squareness * (1 / n - 1 / (n - 1)))
+            for user in users[users_at[buffer] : users_at[buffer + 1]]:
+                if shared_in[user] != block:
+                    shared[user] *= _LEANING if adjacent and shared_in[user] == block - 1 else 0.0
+                    shared_in[user] = block
+                    if blockers[user] == 0 and block_of[user] < 0 and count < _MAX_CANDIDATES:
+                        candidates[count] = user
+                        count += 1
+                shared[user] += gain
+                if n == quota[buffer]:
+                    barred_in[user] = block
+        for follower in followers[followers_at[chosen] : followers_at[chosen + 1]]:
+            blockers[follower] -= 1
+            if blockers[follower] == 0:
+                heapq.heappush(ready, np.int64(follower))  # type: ignore[misc]
+                if shared_in[follower] == block and count < _MAX_CANDIDATES:
+                    candidates[count] = follower
+                    count += 1
+        chosen, best = -1, -np.inf
+        if adjacent or members < block_sizes[block]:
+            for candidate in candidates[:count]:
+                if block_of[candidate] < 0 and barred_in[candidate] != block:
+                    score = shared[candidate] / footprint[candidate] + preference[candidate]
+                    if score > best:
+                        chosen, best = candidate, score
+    return block_of, turn
+
+
+def _shared_bytes(problem: Problem) -> list[list[int]]:
+    graph = problem.graph
+    touched = [set(task.arrays) for task in graph.tasks.values()]
+    return [[sum(graph.arrays[name].bytes for name in a & b) for b in touched] for a in touched]
+
+
+def exact_order(problem: Problem, max_states: int) -> Ints | None:
+    """Returns the order in which consecutive tasks share the most bytes, which is FRUGAL's first step.
+
+    It is a dynamic programme over (finished set, last task), and gives None if it would pass `max_states`.
+    """
+    shared, needs = _shared_bytes(problem), [0] * problem.tasks
+    for earlier, later in problem.edges.tolist():
+        needs[later] |= 1 << earlier
+    # Finished set -> last task -> (overlap, the task before), for each number of finished tasks.
+    layers: list[dict[int, dict[int, tuple[int, int]]]] = [{0: {-1: (0, -1)}}]
+    states = 0
+    for _ in range(problem.tasks):
+        layer: dict[int, dict[int, tuple[int, int]]] = {}
+        for finished, endings in layers[-1].items():
+            for task, needed in enumerate(needs):
+                if needed & ~finished or finished >> task & 1:
+                    continue
+                layer.setdefault(finished | 1 << task, {})[task] = max(
+                    (total + (shared[last][task] if finished else 0), last)
+                    for last, (total, _) in endings.items()
+                )
+                states += 1
+            if states > max_states:
+                return None
+        layers.append(layer)
+    ((finished, endings),) = layers[-1].items()
+    task, order = max(endings, key=lambda last: (endings[last][0], last)), []
+    for layer in reversed(layers[1:]):
+        order.append(task)
+        task, finished = layer[finished][task][1], finished & ~(1 << task)
+    return np.array(order[::-1])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from memorywall._base.errors import InputError, suggest
 from memorywall.plan.caps import Candidate, Caps, both_caps_error, checked_caps, exact_bytes, within_caps
-from memorywall.plan.exact_order import exact_order
+from memorywall.plan.ordering import exact_order
 from memorywall.plan.problem import Problem
 from memorywall.plan.search import search, search_from_memory, sweep
 from memorywall.records.graph_file import Link

@@ -83,7 +83,7 @@ class Problem:
 
 
 def _dependencies(graph: TaskGraph) -> Ints:
-    """Rows of (earlier task, later task), sorted by the later one."""
+    """Returns rows of (earlier task, later task), sorted by the later one."""
     writer: dict[str, int] = {}
     readers: dict[str, list[int]] = {}
     edges: list[tuple[int, int]] = []

@@ -133,19 +133,21 @@ class _SteadyReplay(_Replay):
         left_out = self.step.repeatable[task.name]
         _require(name not in left_out, "only its task's first run writes it", task.name)
         self._occupy_lane(event, task.seconds)
-        reads = [it for it in task.reads if it not in left_out]
-        for it in reads:
+        reads = [array for array in task.reads if array not in left_out]
+        for array in reads:
             _require(
-                self._read(it, event).version == self.seen[task.name][it], "it reads the wrong value", it
+                self._read(array, event).version == self.seen[task.name][array],
+                "it reads the wrong value",
+                array,
             )
         if name in self.device:
             self._release(name, event.start)
         self._place(name, version + 1, event.end)
-        for it in reads:
-            self.device[it].idle = max(self.device[it].idle, event.end)
-        for it in task.writes:
-            _require(it == name or it not in reads, "it would change another array", it)
-        self.passing = sum(self.graph.arrays[it].bytes for it in set(task.writes) - {name, *task.reads})
+        for array in reads:
+            self.device[array].idle = max(self.device[array].idle, event.end)
+        for array in task.writes:
+            _require(array == name or array not in reads, "it would change another array", array)
+        self.passing = sum(self.graph.arrays[array].bytes for array in set(task.writes) - {name, *task.reads})
         self.passing_until = event.end
 
     def fetch(self, event: Event) -> None:
@@ -177,7 +179,7 @@ def _require(holds: bool, problem: str, array: str | None = None) -> None:
 def replay(
     graph: TaskGraph | SteadyStep, link: Link, resident: Sequence[str], events: Iterable[Event]
 ) -> Plan:
-    """The plan that these events make, with its peak and its time. Raises `InvalidPlanError`."""
+    """Returns the plan that these events make, with its peak and its time. Raises `InvalidPlanError`."""
     events = tuple(events)
     machine = (
         _SteadyReplay(graph, link, resident)

@@ -2,6 +2,8 @@
 
 Eviction rules look only at when a buffer is next needed. With mixed sizes, or a link that is slower one way,
 a good schedule is several changes away from any rule's, and some of those are for the worse.
+
+Tasks are numbered by position, and uses likewise. Position 0 is the first placement, which uses every input.
 """
 
 import math
@@ -9,28 +11,32 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from memorywall._base.compiling.loops import compiled
 from memorywall.plan import schedule_loop as loop
-from memorywall.plan.eviction_loop import choose_evictions, lay_out
 from memorywall.plan.problem import Flags, Floats, Ints, Problem
 from memorywall.plan.replay import replay
 from memorywall.records.plan_file import Event, Plan
+
+_ABSENT, _IN_USE = -1, -2
+# A set of numbers has a bit for each, in words of 32. Two more rows mark the words that are not empty.
+_SHIFT, _LAST_BIT, _LEVELS = 5, 31, 3
 
 
 class Schedule:
     def __init__(self, problem: Problem, order: Ints) -> None:
         self.problem, self.order, self.identity = problem, order, hash(order.tobytes())
         uses, inputs = (problem.first_use, problem.use_buffer, problem.use_writes), problem.inputs
-        laid_out = lay_out(order, *uses, inputs, problem.is_output)
+        laid_out = _lay_out(order, *uses, inputs, problem.is_output)
         self.first_use, self.buffer, self.writes, self.next_task, self.rank = laid_out
         self.seconds = np.concatenate(([0.0], problem.seconds[order]))
         self.dies = self.next_task > len(self.seconds)
 
     def evictions(self, room: int, window: int) -> Flags:
         uses = self.first_use, self.buffer, self.next_task, self.rank
-        return choose_evictions(*uses, self.problem.size, room, window)
+        return _choose_evictions(*uses, self.problem.size, room, window)
 
     def stall(self, leaves: Flags, memory: int, limit: float = math.inf) -> float:
-        """The time that tasks wait, if buffers may leave after the uses marked. Infinite past `limit`."""
+        """Returns how long tasks wait if buffers may leave after the marked uses, or inf past `limit`."""
         return self._time(leaves, memory, limit, np.empty(len(self.seconds)), np.empty((len(self.buffer), 3)))
 
     def plan(self, leaves: Flags, memory: int) -> Plan:
@@ -110,3 +116,114 @@ def annealed(
     return Schedule(problem, schedule.order[order[1:] - 1]), np.concatenate(
         [marks_of_task[it] for it in order]
     )
+
+
+@compiled()
+def _lay_out(
+    order: Ints, first_use: Ints, use_buffer: Ints, use_writes: Flags, inputs: Ints, is_output: Flags
+) -> tuple[Ints, Ints, Flags, Ints, Ints]:
+    """Returns each position's first use, and each use's buffer, whether it writes, next task and rank.
+
+    A later rank is needed further ahead, or as far ahead but has been idle longer.
+    """
+    uses, end = len(inputs) + len(use_buffer), len(order) + 1
+    starts, buffer, writes = np.zeros(end + 1, np.int64), np.empty(uses, np.int64), np.zeros(uses, np.bool_)
+    for use in range(len(inputs)):
+        buffer[use] = inputs[use]
+    starts[1] = at = len(inputs)
+    for position, task in enumerate(order):
+        for use in range(first_use[task], first_use[task + 1]):
+            buffer[at], writes[at], at = use_buffer[use], use_writes[use], at + 1
+        starts[position + 2] = at
+
+    needed_at, next_task = np.empty(len(is_output), np.int64), np.empty(uses, np.int64)
+    for output in range(len(is_output)):
+        # After its last use, an output is next needed at the end, and anything else later still.
+        needed_at[output] = end if is_output[output] else end + 1
+    ranked_below = np.zeros(end + 3, np.int64)
+    for position in range(end - 1, -1, -1):
+        for use in range(starts[position], starts[position + 1]):
+            next_task[use], needed_at[buffer[use]] = needed_at[buffer[use]], position
+            ranked_below[next_task[use] + 1] += 1
+    for position in range(end + 2):
+        ranked_below[position + 1] += ranked_below[position]
+    rank = np.empty(uses, np.int64)
+    for use in range(uses - 1, -1, -1):
+        rank[use] = ranked_below[next_task[use]]
+        ranked_below[next_task[use]] += 1
+    return starts, buffer, writes, next_task, rank
+
+
+@compiled()
+def _choose_evictions(
+    first_use: Ints, buffer: Ints, next_task: Ints, rank: Ints, size: Ints, room: int, window: int
+) -> Flags:
+    """Marks the uses after which a buffer may leave, so that the others fit in `room`.
+
+    The victim is the buffer needed furthest ahead. Those used in the last `window` tasks are spared while
+    there is another, since their memory comes free too late for a prefetch.
+    """
+    uses = len(buffer)
+    leaves, use_at = np.zeros(uses, np.bool_), np.empty(uses, np.int64)
+    last_use = np.full(len(size), _ABSENT)
+    # The ranks of the idle buffers' last uses: all of them, and those from before the window.
+    shape = _LEVELS, (uses >> _SHIFT) + 1
+    idle, aged = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    held = 0
+    for task in range(len(first_use) - 1):
+        if task > window:
+            for use in range(first_use[task - window - 1], first_use[task - window]):
+                if last_use[buffer[use]] == use:
+                    _add(aged, rank[use])
+        for use in range(first_use[task], first_use[task + 1]):
+            before, last_use[buffer[use]] = last_use[buffer[use]], _IN_USE
+            if before == _ABSENT:
+                held += size[buffer[use]]
+            else:
+                _discard(idle, rank[before])
+                _discard(aged, rank[before])
+        while held > room:
+            victim = _largest(aged)
+            # A buffer that is needed again within the window would come straight back.
+            if victim < 0 or next_task[use_at[victim]] <= min(task + window, len(first_use) - 2):
+                victim = _largest(idle)
+            if victim < 0:
+                break
+            _discard(idle, victim)
+            _discard(aged, victim)
+            use = use_at[victim]
+            leaves[use], last_use[buffer[use]] = True, _ABSENT
+            held -= size[buffer[use]]
+        for use in range(first_use[task], first_use[task + 1]):
+            last_use[buffer[use]], use_at[rank[use]] = use, use
+            _add(idle, rank[use])
+    return leaves
+
+
+@compiled(forceinline=True, _nrt=False)
+def _add(numbers: Ints, number: int) -> None:
+    for level in range(_LEVELS):
+        numbers[level, number >> _SHIFT] |= 1 << (number & _LAST_BIT)
+        number >>= _SHIFT
+
+
+@compiled(forceinline=True, _nrt=False)
+def _discard(numbers: Ints, number: int) -> None:
+    is_empty = 1
+    for level in range(_LEVELS):
+        word = numbers[level, number >> _SHIFT] & ~(is_empty << (number & _LAST_BIT))
+        numbers[level, number >> _SHIFT], is_empty = word, int(word == 0)
+        number >>= _SHIFT
+
+
+@compiled(forceinline=True, _nrt=False)
+def _largest(numbers: Ints) -> int:
+    """Or -1, if there is none."""
+    number = numbers.shape[1] >> (_SHIFT * (_LEVELS - 1))
+    while number >= 0 and not numbers[_LEVELS - 1, number]:
+        number -= 1
+    for level in range(_LEVELS - 1, -1, -1):
+        if number >= 0:
+            # A float's exponent is the place of its highest bit.
+            number = (number << _SHIFT) + (np.float64(numbers[level, number]).view(np.int64) >> 52) - 1023
+    return number

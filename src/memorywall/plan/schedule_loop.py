@@ -1,4 +1,4 @@
-"""The compiled loops that time an order's moves, and anneal it. Tasks and uses are as in `eviction_loop`.
+"""The compiled loops that time an order's moves, and anneal it. Tasks and uses are as in `schedule`.
 
 An input that leaves the first placement need not start on the device.
 """

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from memorywall.plan.caps import Caps
-from memorywall.plan.exact_order import exact_order
-from memorywall.plan.ordering import Orders, Recipe
+from memorywall.plan.ordering import Orders, Recipe, exact_order
 from memorywall.plan.problem import Flags, Ints, Problem
 from memorywall.plan.schedule import Schedule, annealed
 from memorywall.records.plan_file import Plan
@@ -328,7 +327,7 @@ def _stall(trial: _Trial) -> float:
 
 def _bar(pool: list[_Trial], recipe: Recipe | None) -> float:
     """A trial that waits longer than this would not join the pool, so its timing can stop there."""
-    rivals = [it for it in pool if (it.recipe and it.recipe.family) == (recipe and recipe.family)]
+    rivals = [trial for trial in pool if (trial.recipe and trial.recipe.family) == (recipe and recipe.family)]
     return min(map(_stall, rivals + pool[_PARENTS - 1 :]), default=math.inf)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from memorywall.plan.forecast import FETCH, FREE, RUN, STORE, forecast_step
 from memorywall.plan.problem import Flags, Floats, Ints, LinkRates, Problem, copy_seconds
 from memorywall.plan.steady import moves_loop as loop
-from memorywall.plan.steady.moves_loop import NONE, Course, Gaps
-from memorywall.plan.steady.recompute_loop import FIRST_RUN, Unrolled
+from memorywall.plan.steady.moves_loop import NONE, Gaps, Timeline
+from memorywall.plan.steady.recomputing import FIRST_RUN, Unrolled
 from memorywall.records.plan_file import Event
 from memorywall.workloads.task_graph import SteadyStep
 
@@ -31,7 +31,7 @@ class Forecast(NamedTuple):
     times: Floats
 
 
-class Mover:
+class Offloader:
     def __init__(
         self, step: SteadyStep, problem: Problem, order: Ints, runs: Unrolled, rates: LinkRates | None
     ) -> None:
@@ -54,13 +54,13 @@ class Mover:
         made[1:end] += runs.passing
         gone[2:-1] += runs.passing
         touched = set(problem.array_names)
-        self._untouched = [it for it in step.graph.arrays if it not in touched]
-        made[0] += sum(step.graph.arrays[it].bytes for it in self._untouched)
+        self._untouched = [name for name in step.graph.arrays if name not in touched]
+        made[0] += sum(step.graph.arrays[name].bytes for name in self._untouched)
         seconds = np.concatenate(([0.0], problem.seconds[order[runs.task]], [0.0]))
-        self.course = Course(seconds, np.cumsum(made - gone)[:-1], made[:-1])
+        self.timeline = Timeline(seconds, np.cumsum(made - gone)[:-1], made[:-1])
 
-        can_move = np.array([bool(rates) and it not in step.fixed for it in problem.array_names], bool)
-        can_rest = np.array([it in step.may_rest_on_host for it in problem.array_names], bool)
+        can_move = np.array([bool(rates) and name not in step.fixed for name in problem.array_names], bool)
+        can_rest = np.array([name in step.may_rest_on_host for name in problem.array_names], bool)
         can_move &= can_rest | ~problem.is_input
         uses = np.flatnonzero(~is_last & (can_move & (problem.size > 0))[array])
         uses = uses[np.argsort(position[uses], kind="stable")]
@@ -91,11 +91,11 @@ class Mover:
 
     def moves(self, speed: float, rests_first: bool, enough: int) -> Moves:
         """The longest gaps are chosen first. Resting on the host takes both lanes, so it may come last."""
-        gaps, preferred, end = self.gaps, self._longest, len(self.course.held) - 1
+        gaps, preferred, end = self.gaps, self._longest, len(self.timeline.held) - 1
         preferred = preferred[gaps.size[preferred] >= _LEAST_SHARE * self._step.plain_bytes / speed**2]
         if not rests_first:
             preferred = preferred[np.argsort(gaps.leading[preferred] != NONE, kind="stable")]
-        chosen, gone = loop.choose(self.course, gaps, preferred, speed, self._duplex, enough)
+        chosen, gone = loop.choose(self.timeline, gaps, preferred, speed, self._duplex, enough)
         moved, rests = np.flatnonzero(chosen), chosen & (gaps.after == 0)
         fetches = moved[gaps.before[moved] < end]
 
@@ -103,7 +103,7 @@ class Mover:
             change = np.zeros(end + 2, np.int64)
             np.subtract.at(change, np.where(rests, 0, start)[moved], gaps.size[moved])
             np.add.at(change, (gaps.before + (gaps.before == end))[moved], gaps.size[moved])
-            return self.course.held + np.cumsum(change)[:-1]
+            return self.timeline.held + np.cumsum(change)[:-1]
 
         fetches = fetches[np.argsort(gaps.before[fetches], kind="stable")]
         return Moves(moved, rests, fetches, held_without(gone), int(held_without(gaps.after + 1).max()))
@@ -111,7 +111,7 @@ class Mover:
     def forecast(self, moves: Moves, memory: int) -> Forecast:
         earliest = loop.earliest_fetches(self.gaps, moves.fetches, moves.held, memory)
         log, times, peak = forecast_step(
-            self.course, self.gaps, moves.gaps, moves.rests, moves.fetches, earliest, memory
+            self.timeline, self.gaps, moves.gaps, moves.rests, moves.fetches, earliest, memory
         )
         return Forecast(float(times[:, 1].max()), peak, log, times)
 

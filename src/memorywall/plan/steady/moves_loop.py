@@ -18,7 +18,7 @@ NONE = -1
 
 
 class Gaps(NamedTuple):
-    """Sorted by the position that they follow."""
+    """The gaps as columns, sorted by the position that they follow."""
 
     after: Ints
     before: Ints
@@ -30,8 +30,8 @@ class Gaps(NamedTuple):
     shared: Floats
 
 
-class Course(NamedTuple):
-    """By position."""
+class Timeline(NamedTuple):
+    """A step's time and memory at each position."""
 
     seconds: Floats
     held: Ints  # if nothing moves
@@ -40,25 +40,25 @@ class Course(NamedTuple):
 
 @compiled()
 def choose(
-    course: Course, gaps: Gaps, preferred: Ints, speed: float, duplex: float, enough: int
+    timeline: Timeline, gaps: Gaps, preferred: Ints, speed: float, duplex: float, enough: int
 ) -> tuple[Flags, Ints]:
-    """The gaps that lower the peak towards `enough` with no waiting, on a link `speed` times the real one.
+    """Marks gaps that lower the peak towards `enough` with no waiting, on a link `speed` times as fast.
 
     Also gives, for each, the position at which its store should be over. `duplex` is how many lanes' worth of
     work the link does when both are busy.
     """
-    end, count = len(course.seconds) - 1, len(gaps.after)
-    held, busy = course.held.copy(), np.zeros((2, end + 1))
+    end, count = len(timeline.seconds) - 1, len(gaps.after)
+    held, busy = timeline.held.copy(), np.zeros((2, end + 1))
     chosen, is_stored = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
     gone = gaps.before.copy()
     spare = np.zeros((2, end + 2))  # a lane's free seconds before each position
     while held.max() > enough:
         peak = int(held.argmax())
         for at in range(end + 1):
-            both = duplex * course.seconds[at] - busy[FETCH, at] - busy[STORE, at]
+            both = duplex * timeline.seconds[at] - busy[FETCH, at] - busy[STORE, at]
             for lane in (FETCH, STORE):
                 spare[lane, at + 1] = spare[lane, at] + max(
-                    min(course.seconds[at] - busy[lane, at], both), 0.0
+                    min(timeline.seconds[at] - busy[lane, at], both), 0.0
                 )
         for gap in preferred:
             if chosen[gap]:
@@ -94,7 +94,7 @@ def choose(
 
 @compiled(_nrt=False)
 def _needs(gaps: Gaps, gap: int, is_stored: Flags, end: int, speed: float) -> tuple[float, float]:
-    """The seconds of its store and of its fetch."""
+    """Returns the seconds of a gap's store and of its fetch."""
     lead = gaps.leading[gap]
     is_on_host = is_stored[gaps.version[gap]] or (lead != NONE and gaps.version[lead] == gaps.version[gap])
     returns = lead != NONE or gaps.before[gap] < end
@@ -122,7 +122,7 @@ def _reserve(spare: Floats, busy: Floats, seconds: float, at: int, limit: int, d
 
 @compiled()
 def earliest_fetches(gaps: Gaps, fetches: Ints, held: Ints, memory: int) -> Ints:
-    """For gaps in the order of need, the first position from which each fits beside what is `held`."""
+    """For gaps in the order of need, returns the first position at which each fits beside `held`."""
     held, earliest, floor = held.copy(), np.empty(len(fetches), np.int64), 1
     for number, gap in enumerate(fetches):
         at = gaps.before[gap]

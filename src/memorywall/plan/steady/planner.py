@@ -11,8 +11,8 @@ from memorywall._base.errors import InputError
 from memorywall.plan.caps import Candidate, exact_bytes, within_caps
 from memorywall.plan.problem import Ints, LinkRates, Problem, scaled
 from memorywall.plan.replay import replay
-from memorywall.plan.steady.moves import Forecast, Mover, Moves
-from memorywall.plan.steady.recomputing import Drops, choices, flowchart, unrolled
+from memorywall.plan.steady.moves import Forecast, Moves, Offloader
+from memorywall.plan.steady.recomputing import Drops, choices, dataflow, unrolled
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Event, Plan
 from memorywall.workloads.groups import Groups
@@ -25,29 +25,6 @@ TIME_SHARE = 0.87  # recomputing is slower amid a step than by itself
 MEMORY_SHARE = 0.97  # of a card's usable memory, since a run leaves gaps between its values
 
 
-def safe_rates(rates: LinkRates) -> LinkRates:
-    return LinkRates(*(scaled(it, LINK_SHARE) for it in rates))
-
-
-def with_early_updates(step: SteadyStep, problem: Problem) -> Ints:
-    """Updates that depend on each other move together, to just after the last task that they await."""
-    is_update = [name in step.updates for name in problem.task_names]
-    edges, groups = problem.edges.tolist(), Groups()
-    for earlier, later in edges:
-        if is_update[earlier] and is_update[later]:
-            groups.join((earlier, later))
-    waits_for: dict[int, int] = {}
-    for earlier, later in edges:
-        if is_update[later] and not is_update[earlier]:
-            group = groups.leader(later)
-            waits_for[group] = max(waits_for.get(group, earlier), earlier)
-    places = [
-        min(task, waits_for.get(groups.leader(task), task) + 0.5) if is_update[task] else task
-        for task in range(problem.tasks)
-    ]
-    return np.argsort(places, kind="stable")
-
-
 # Moves are chosen as if the link were this many times as fast. Above 1, tasks will wait for them.
 _SPEEDS = (1e-9, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15, 1.35, 1.7, 2.2, 3, 4.5, 7, 12, 30, 100, math.inf)
 _PATIENCE = 2  # speeds in a row that are no better
@@ -56,6 +33,10 @@ _RESOLUTION = 2000  # memory is searched to one part in this many
 _NO_LINK = Link(1, 1)
 
 _Item = TypeVar("_Item")
+
+
+def safe_rates(rates: LinkRates) -> LinkRates:
+    return LinkRates(*(scaled(it, LINK_SHARE) for it in rates))
 
 
 class UnreachableError(InputError):
@@ -80,33 +61,33 @@ class StepPlan:
         return self.plan.seconds / self.step.plain_seconds - 1
 
     def bytes_of(self, kind: str) -> int:
-        """That are fetched, or stored."""
-        return sum(self.step.graph.arrays[it.name].bytes for it in self.issued if it.kind == kind)
+        """Returns the bytes that the plan copies in events of one kind, "fetch" or "store"."""
+        return sum(self.step.graph.arrays[event.name].bytes for event in self.issued if event.kind == kind)
 
     @property
     def recomputing_seconds(self) -> float:
-        return sum(it.end - it.start for it in self.issued if it.kind == "recompute")
+        return sum(event.end - event.start for event in self.issued if event.kind == "recompute")
 
     @property
     def host_bytes(self) -> int:
         """Each array that moves has a pinned allocation, which PyTorch rounds up to a power of two."""
-        moved = {it.name for it in self.issued if it.kind in ("fetch", "store")}
+        moved = {event.name for event in self.issued if event.kind in ("fetch", "store")}
         sizes = (int(self.step.graph.arrays[name].bytes) for name in moved)
         return sum(1 << (size - 1).bit_length() for size in sizes if size)
 
 
-class _Found(NamedTuple):
+class _Trial(NamedTuple):
     score: float  # lower is better
-    mover: Mover
+    offloader: Offloader
     moves: Moves
     forecast: Forecast
 
 
-_Judge = Callable[[Mover, Moves], tuple[float, Forecast] | None]
+_Judge = Callable[[Offloader, Moves], tuple[float, Forecast] | None]
 
 
 class StepPlanner:
-    """It keeps what it has found, so several caps cost little more than one.
+    """Plans a repeated step. It keeps its choices, so several caps cost little more than one.
 
     With no `rates`, nothing moves.
     """
@@ -114,8 +95,8 @@ class StepPlanner:
     def __init__(self, step: SteadyStep, rates: LinkRates | None, *, recompute: bool = True) -> None:
         self.step, self._rates, self._recompute = step, rates, recompute
         self._problem = Problem(step.graph, rates.alone if rates else _NO_LINK)
-        self._order = with_early_updates(step, self._problem)
-        self._flow = flowchart(step, self._problem, self._order)
+        self._order = _with_early_updates(step, self._problem)
+        self._flow = dataflow(step, self._problem, self._order)
         self._choices: tuple[float, list[Drops]] = -1.0, []
 
     def plan(
@@ -137,32 +118,33 @@ class StepPlanner:
     def smallest(self, overhead: float) -> StepPlan:
         limit = max((1 + overhead) * self.step.plain_seconds, self._problem.total_seconds) * (1 + 1e-12)
 
-        def least_memory(mover: Mover, moves: Moves) -> tuple[float, Forecast] | None:
-            low, high = moves.least_bytes, int(mover.course.held.max())
-            best = mover.forecast(moves, high)
+        def least_memory(offloader: Offloader, moves: Moves) -> tuple[float, Forecast] | None:
+            low, high = moves.least_bytes, int(offloader.timeline.held.max())
+            best = offloader.forecast(moves, high)
             if best.seconds > limit:
                 return None
             while high - low > high // _RESOLUTION:
-                trial = mover.forecast(moves, middle := (low + high) // 2)
+                trial = offloader.forecast(moves, middle := (low + high) // 2)
                 low, high, best = (low, middle, trial) if trial.seconds <= limit else (middle + 1, high, best)
             return best.peak_bytes * (1 + 1e-6 * best.seconds / limit), best
 
-        found = self._search(self._up_to(limit), least_memory, 0)
-        assert found  # moving and recomputing nothing is within any limit
-        return self._finished(found)
+        best = self._search(self._up_to(limit), least_memory, 0)
+        assert best  # moving and recomputing nothing is within any limit
+        return self._finished(best)
 
     def fastest(self, memory: int) -> StepPlan:
-        def least_time(mover: Mover, moves: Moves) -> tuple[float, Forecast] | None:
-            trial = mover.forecast(moves, memory) if moves.least_bytes <= memory else None
+        def least_time(offloader: Offloader, moves: Moves) -> tuple[float, Forecast] | None:
+            trial = offloader.forecast(moves, memory) if moves.least_bytes <= memory else None
             return (trial.seconds, trial) if trial else None
 
         plain = self._up_to(0.0)[:1]
-        fits = self._mover(plain[0]).course.held.max() <= memory
-        found = self._search(plain if fits else self._up_to(math.inf), least_time, memory)
-        if found:
-            return self._finished(found)
+        fits = self._offloader(plain[0]).timeline.held.max() <= memory
+        best = self._search(plain if fits else self._up_to(math.inf), least_time, memory)
+        if best:
+            return self._finished(best)
         least = min(
-            self._mover(it).moves(math.inf, True, 0).least_bytes for it in _spread(self._up_to(math.inf))
+            self._offloader(drops).moves(math.inf, True, 0).least_bytes
+            for drops in _spread(self._up_to(math.inf))
         )
         raise UnreachableError(
             f"no plan was found within {exact_bytes(memory)}. The smallest needs {exact_bytes(least)}. "
@@ -175,20 +157,22 @@ class StepPlanner:
         if self._choices[0] < seconds:
             self._choices = seconds, choices(self._flow, seconds)
         cheapest, *others = self._choices[1]
-        return [cheapest, *(it for it in others if it.seconds <= seconds)]
+        return [cheapest, *(drops for drops in others if drops.seconds <= seconds)]
 
-    def _mover(self, drops: Drops) -> Mover:
-        return Mover(self.step, self._problem, self._order, unrolled(self._flow, drops.dropped), self._rates)
+    def _offloader(self, drops: Drops) -> Offloader:
+        return Offloader(
+            self.step, self._problem, self._order, unrolled(self._flow, drops.dropped), self._rates
+        )
 
-    def _search(self, options: Sequence[Drops], judge: _Judge, enough: int) -> _Found | None:
+    def _search(self, options: Sequence[Drops], judge: _Judge, enough: int) -> _Trial | None:
         """Samples the choices of what to recompute, and then more closely around the best."""
-        tried: dict[int, _Found | None] = {}
+        tried: dict[int, _Trial | None] = {}
         span = range(len(options))
         while fresh := [it for it in _spread(span) if it not in tried]:
             for place in fresh:
-                trials = self._trials(self._mover(options[place]), judge, enough)
-                tried[place] = min(trials, key=lambda it: it.score, default=None)
-            scores = {place: it.score for place, it in tried.items() if it}
+                trials = self._trials(self._offloader(options[place]), judge, enough)
+                tried[place] = min(trials, key=lambda trial: trial.score, default=None)
+            scores = {place: trial.score for place, trial in tried.items() if trial}
             if not scores:
                 return None
             best = min(scores, key=scores.__getitem__)
@@ -196,24 +180,43 @@ class StepPlanner:
             span = range(max(below, default=best), min(above, default=best) + 1)
         return tried[best]
 
-    def _trials(self, mover: Mover, judge: _Judge, enough: int) -> Iterator[_Found]:
+    def _trials(self, offloader: Offloader, judge: _Judge, enough: int) -> Iterator[_Trial]:
         for rests_first in (False, True) if self._rates else (False,):
             best, misses, last = math.inf, 0, None
             for speed in _SPEEDS if self._rates else _SPEEDS[:1]:
-                moves = mover.moves(speed, rests_first, enough)
+                moves = offloader.moves(speed, rests_first, enough)
                 if last == (last := moves.gaps.tobytes()):
                     continue
-                judged = judge(mover, moves)
+                judged = judge(offloader, moves)
                 if judged and judged[0] < best:
                     best, misses = judged[0], 0
-                    yield _Found(best, mover, moves, judged[1])
+                    yield _Trial(best, offloader, moves, judged[1])
                 elif best < math.inf and (misses := misses + 1) == _PATIENCE:
                     break
 
-    def _finished(self, found: _Found) -> StepPlan:
-        resident, issued = found.mover.events(found.moves, found.forecast)
+    def _finished(self, best: _Trial) -> StepPlan:
+        resident, issued = best.offloader.events(best.moves, best.forecast)
         plan = replay(self.step, self._problem.link, resident, sorted(issued, key=lambda it: it.start))
-        return StepPlan(self.step, plan, tuple(issued), found.forecast.peak_bytes)
+        return StepPlan(self.step, plan, tuple(issued), best.forecast.peak_bytes)
+
+
+def _with_early_updates(step: SteadyStep, problem: Problem) -> Ints:
+    """Updates that depend on each other move together, to just after the last task that they await."""
+    is_update = [name in step.updates for name in problem.task_names]
+    edges, groups = problem.edges.tolist(), Groups()
+    for earlier, later in edges:
+        if is_update[earlier] and is_update[later]:
+            groups.join((earlier, later))
+    waits_for: dict[int, int] = {}
+    for earlier, later in edges:
+        if is_update[later] and not is_update[earlier]:
+            group = groups.leader(later)
+            waits_for[group] = max(waits_for.get(group, earlier), earlier)
+    places = [
+        min(task, waits_for.get(groups.leader(task), task) + 0.5) if is_update[task] else task
+        for task in range(problem.tasks)
+    ]
+    return np.argsort(places, kind="stable")
 
 
 def _both_caps_error(size: int, overhead: float) -> UnreachableError:

@@ -14,23 +14,25 @@ _OURS = (*(f"{it}{os.sep}" for it in _PACKAGES), contextlib.__file__)
 
 
 def outside_frames() -> list[traceback.FrameSummary]:
-    """Those that are neither PyTorch's nor capturing's, innermost last."""
-    return [it for it in traceback.extract_stack() if not it.filename.startswith(_OURS)]
+    """Returns the stack frames that are neither PyTorch's nor the runtime's, innermost last."""
+    return [frame for frame in traceback.extract_stack() if not frame.filename.startswith(_OURS)]
 
 
 def users_line(frames: Sequence[traceback.FrameSummary]) -> str:
-    """The innermost of the user's own, for a message."""
-    own = next((it for it in reversed(frames) if not is_installed(it)), frames[-1])
+    """Describes the user's own innermost frame, for a message."""
+    own = next((frame for frame in reversed(frames) if not is_installed(frame)), frames[-1])
     within = "" if own is frames[-1] else f", within {frames[-1].filename}, line {frames[-1].lineno}"
     return f"{own.filename}, line {own.lineno} ({own.line or own.name}){within}"
 
 
 def is_installed(frame: traceback.FrameSummary) -> bool:
-    """Whether it is a library's, and not the user's own."""
+    """Says whether a frame is a library's, and not the user's own."""
     return "-packages" in frame.filename
 
 
-class Places:
+class ModuleTracker:
+    """Follows which module is running, and in which pass."""
+
     def __init__(self) -> None:
         self.in_optimiser = False
         self._names: dict[torch.nn.Module, str] = {}
@@ -39,7 +41,7 @@ class Places:
         self._numbers, self._modules = [0], [""]
 
     def enter(self, module: torch.nn.Module) -> bool:
-        """Whether neither it nor a module that holds it was seen before."""
+        """Enters a module, and says whether neither it nor a module that holds it was seen before."""
         if is_new := module not in self._names:
             for name, inner in module.named_modules():
                 kind = type(inner).__name__

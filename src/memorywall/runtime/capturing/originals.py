@@ -225,7 +225,7 @@ class Originals:
 
     def _attributes(self, owner: Any, keys: Iterable[str], name: str = "") -> _Named:
         """A class or a module is read through its dictionary, which runs none of its code."""
-        found = []
+        members = []
         for key in keys:
             is_scope = isinstance(owner, type | ModuleType)
             read = (
@@ -233,19 +233,19 @@ class Originals:
             )
             if (value := read()) is not _ABSENT:
                 self.variables.append(Held(name or key, read, partial(setattr, owner, key), value, is_same))
-                found.append((name or key, value))
-        return found
+                members.append((name or key, value))
+        return members
 
     def _members_of(self, kind: type) -> _Named:
         if issubclass(kind, torch.optim.Optimizer) or not _is_users(sys.modules.get(kind.__module__)):
             return [("", it) for it in kind.__bases__]
-        found: list[tuple[str, Any]] = [("", it) for it in kind.__bases__]
+        members: list[tuple[str, Any]] = [("", it) for it in kind.__bases__]
         own = [it for it in vars(kind) if not it.startswith(("__", "_abc_")) or it == "__call__"]
         for key, value in self._attributes(kind, own):
             is_called_anyway = key.startswith("__") or any(hasattr(it, key) for it in kind.__bases__)
             waits = isinstance(value, FunctionType) and not is_called_anyway
-            (self._unnamed if waits else found).append((key, value))
-        return found
+            (self._unnamed if waits else members).append((key, value))
+        return members
 
     def _globals_of(self, function: FunctionType) -> _Named:
         if _is_installed(function.__code__.co_filename):
@@ -254,11 +254,11 @@ class Originals:
         self.words |= words
         if "initial_seed" in words:
             self.variables.append(Held("the seed", torch.initial_seed, id, torch.initial_seed(), is_same))
-        found = [(name, scope[name]) for name in sorted(words & scope.keys())]
-        for name, value in found:
+        members = [(name, scope[name]) for name in sorted(words & scope.keys())]
+        for name, value in members:
             write = partial(scope.__setitem__, name)
             self.variables.append(Held(name, partial(scope.get, name), write, value, is_same))
-        modules = [it for _, it in found if isinstance(it, ModuleType)]
+        modules = [it for _, it in members if isinstance(it, ModuleType)]
         modules += [sys.modules[it] for it in sorted(words & sys.modules.keys())]  # imported in the function
         with suppress(ValueError):
             modules += [it.cell_contents for it in function.__closure__ or ()]
@@ -266,9 +266,9 @@ class Originals:
         while modules:
             if isinstance(module := modules.pop(), ModuleType) and _is_users(module) and module not in done:
                 done.add(module)
-                found += (named := list(self._attributes(module, sorted(words))))
+                members += (named := list(self._attributes(module, sorted(words))))
                 modules += [it for _, it in named]
-        return found
+        return members
 
 
 def _is_only_the_users(thing: Any) -> bool:

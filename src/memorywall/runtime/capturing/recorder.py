@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from memorywall._base.errors import InputError
 from memorywall.runtime.capturing.attention import OPTIONS
-from memorywall.runtime.capturing.call_sites import Places
+from memorywall.runtime.capturing.call_sites import ModuleTracker
 from memorywall.runtime.capturing.originals import Originals
 from memorywall.runtime.capturing.replay import described, in_schema_order, name_of
 from memorywall.runtime.capturing.shapes import SHAPES, with_cuda_layouts
@@ -34,7 +34,7 @@ def is_composite(func: Any) -> bool:
 
 
 class OperatorRecorder(TorchDispatchMode):
-    def __init__(self, places: Places, originals: Originals) -> None:
+    def __init__(self, places: ModuleTracker, originals: Originals) -> None:
         super().__init__()
         self.operators: list[Operator] = []
         self.storages = Storages()
@@ -166,21 +166,31 @@ class OperatorRecorder(TorchDispatchMode):
         if not kept:
             raise InputError("the function calls no operator on an array. Give one that does the work.")
         storages, renumbered, outliving = list[Storage](), {}, period[-1][0].alive
-        for place, it in enumerate(self.storages.all):
+        for place, tracked in enumerate(self.storages.all):
             # A tensor of the user's was there all along, even if no call touched it until now.
-            first = 0 if it.first < 0 and it.end is None and place in outliving else bisect_left(kept, it.met)
+            first = (
+                0
+                if tracked.first < 0 and tracked.end is None and place in outliving
+                else bisect_left(kept, tracked.met)
+            )
             end = (
                 len(kept) + 1
                 if place in outliving
-                else bisect_left(kept, kept[-1] + 1 if it.end is None else it.end)
+                else bisect_left(kept, kept[-1] + 1 if tracked.end is None else tracked.end)
             )
             if first < end:
-                made_in = self.operators[it.first].phase if 0 <= it.first < len(self.operators) else ""
-                kind = it.kind or (
-                    "inputs" if it.first < 0 else "workspace" if made_in == "optimiser" else "activations"
+                made_in = (
+                    self.operators[tracked.first].phase if 0 <= tracked.first < len(self.operators) else ""
+                )
+                kind = tracked.kind or (
+                    "inputs"
+                    if tracked.first < 0
+                    else "workspace"
+                    if made_in == "optimiser"
+                    else "activations"
                 )
                 renumbered[place] = len(storages)
-                storages.append(Storage(it.name, kind, it.bytes, first, end))
+                storages.append(Storage(tracked.name, kind, tracked.bytes, first, end))
 
         def moved(view: View) -> View:
             if view.dtype not in ITEM_BYTES:
@@ -190,13 +200,13 @@ class OperatorRecorder(TorchDispatchMode):
         with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
             indices = known_index_statistics(self.operators, set(kept), self.storages)
         operators = tuple(
-            it._replace(
-                arguments=with_views(it.arguments, moved),
-                results=with_views(it.results, moved),
+            operator._replace(
+                arguments=with_views(operator.arguments, moved),
+                results=with_views(operator.results, moved),
                 times=times,
                 indices=indices.get(place),
             )
             for call, times in period
-            for place, it in enumerate(call.operators, call.start)
+            for place, operator in enumerate(call.operators, call.start)
         )
         return Recording(operators, tuple(storages), self._uses_tf32, sum(times for _, times in period))

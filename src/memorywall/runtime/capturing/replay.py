@@ -18,7 +18,7 @@ def name_of(overload: Any) -> str:
 
 def in_schema_order(overload: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
     rest = overload._schema.arguments[len(arguments) :]
-    return (*arguments, *(named.get(it.name, it.default_value) for it in rest))
+    return (*arguments, *(named.get(formal.name, formal.default_value) for formal in rest))
 
 
 def described(value: Any, view_of: Callable[[Tensor], View]) -> Any:
@@ -40,7 +40,7 @@ def overload_of(operator: Operator) -> Any:
 
 
 def prepared(operator: Operator, tensor_of: Callable[[View], Tensor], device: str) -> Callable[[], Any]:
-    """The call again, on the tensors that stand for its views."""
+    """Returns a function that repeats the operator's call on the tensors that stand for its views."""
 
     def value(given: Any) -> Any:
         if isinstance(given, View):
@@ -55,11 +55,11 @@ def prepared(operator: Operator, tensor_of: Callable[[View], Tensor], device: st
         formal.name: torch.device(device) if formal.name == _DEVICE else value(given)
         for formal, given in zip(overload._schema.arguments, operator.arguments, strict=True)
     }
-    in_order = [named.pop(it.name) for it in overload._schema.arguments if not it.kwarg_only]
+    in_order = [named.pop(formal.name) for formal in overload._schema.arguments if not formal.kwarg_only]
     return lambda: overload(*in_order, **named)
 
 
 def over(storage: Tensor, view: View) -> Tensor:
-    """`storage` is a tensor of bytes."""
+    """Lays a view over `storage`, which is a tensor of bytes."""
     tensor = torch.empty(0, dtype=getattr(torch, view.dtype), device=storage.device)
     return tensor.set_(storage.untyped_storage(), view.offset, view.shape, view.strides)

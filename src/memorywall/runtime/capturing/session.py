@@ -1,10 +1,16 @@
 """Runs a function under everything that capturing needs, and puts all back afterwards."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from pathlib import Path
 from threading import Lock
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
@@ -12,9 +18,8 @@ from torch.utils._pytree import tree_leaves
 
 from memorywall._base.errors import InputError, note
 from memorywall.runtime.capturing.attention import special_masks
-from memorywall.runtime.capturing.call_sites import Places
+from memorywall.runtime.capturing.call_sites import ModuleTracker
 from memorywall.runtime.capturing.cuda_rules import cuda_rules
-from memorywall.runtime.capturing.file_guard import guarding_files
 from memorywall.runtime.capturing.interface import AsOnGpu, StandIns
 from memorywall.runtime.capturing.originals import Originals
 from memorywall.runtime.capturing.recorder import OperatorRecorder
@@ -22,6 +27,9 @@ from memorywall.runtime.capturing.steady_state import FunctionCall, steady_perio
 from memorywall.workloads.aten.recording import Operator, Recording, views_in
 
 _CAPTURING = Lock()  # PyTorch is patched for the whole process
+
+_CHANGES = ("os.remove", "os.rename", "os.truncate", "shutil.rmtree", "torch.save")
+_GUARD = ContextVar[tuple[set[str], bool, str] | None]("guard", default=None)
 
 
 def record(function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]) -> Recording:
@@ -36,7 +44,7 @@ def record(function: Callable[..., Any], arguments: Sequence[Any], named: Mappin
 
 class _Session:
     def __init__(self, stack: ExitStack) -> None:
-        self.stack, self.originals, self.places = stack, Originals(), Places()
+        self.stack, self.originals, self.places = stack, Originals(), ModuleTracker()
         self.recorder = OperatorRecorder(self.places, self.originals)
         self.stand_ins = StandIns(self.recorder.storages, stack)
         self._calls, self._written, self._stepped = 0, set[str](), set[int]()
@@ -73,7 +81,7 @@ class _Session:
         start = self.recorder.start_call()
         self._calls += 1
         self._stepped.clear()
-        with guarding_files(self._written, only_those=self._calls > 2):
+        with _guarding_files(self._written, only_those=self._calls > 2):
             result = function(*arguments, **named)
         alive, operators = self.recorder.storages.alive(), self.recorder.operators[start:]
         del result  # the caller holds it to the end of the call
@@ -82,7 +90,11 @@ class _Session:
 
     def _optimisers(self) -> set[int]:
         """The identities of the optimisers that the function can reach."""
-        return {key for key, it in self.originals.seen.items() if issubclass(type(it), torch.optim.Optimizer)}
+        return {
+            key
+            for key, value in self.originals.seen.items()
+            if issubclass(type(value), torch.optim.Optimizer)
+        }
 
     def _updates_by_hand(self, operators: Sequence[Operator]) -> bool:
         """Whether, after the backward pass, a user's tensor as large as a gradient is changed in place."""
@@ -143,3 +155,42 @@ class _Session:
         for state in optimiser.state.values():
             for key, tensor in state.items():
                 self._label(tensor, key, "optimiser state")
+
+
+@contextmanager
+def _guarding_files(written: set[str], only_those: bool) -> Iterator[None]:
+    """Adds changed paths to `written`. With `only_those`, it refuses any other, but for temporary files.
+
+    That keeps the later calls of a function from saving a checkpoint that has no numbers.
+    """
+    _install_hook()
+    open_archive = torch.serialization._open_zipfile_writer
+
+    def audited(file: Any) -> Any:
+        """`torch.save` opens its file in C++, where Python's audit hooks do not see it."""
+        if isinstance(file, str | os.PathLike):
+            _audit("torch.save", (file,))
+        return open_archive(file)
+
+    token = _GUARD.set((written, only_those, tempfile.gettempdir()))
+    try:
+        with patch.object(torch.serialization, "_open_zipfile_writer", audited):
+            yield
+    finally:
+        _GUARD.reset(token)
+
+
+@cache
+def _install_hook() -> None:
+    sys.addaudithook(_audit)  # a hook cannot be removed
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if (is_write or event in _CHANGES) and (guard := _GUARD.get()) and not isinstance(arguments[0], int):
+        (written, only_those, scratch), path = guard, os.fsdecode(arguments[0])
+        is_appended = is_write and arguments[2] & os.O_APPEND
+        is_scratch = path.startswith(scratch) and not Path(path).is_file() and is_write
+        if only_those and path not in written and not (is_appended or is_scratch):
+            raise PermissionError(f"capturing does not let it change {path}")
+        written.add(path)

@@ -27,11 +27,11 @@ class FunctionCall:
     @property
     def accumulates(self) -> bool:
         # `AccumulateGrad` belongs to no module, and adds in place only to a gradient that is already there.
-        return any((it.base_name, it.module, it.phase) == ("add_", "", "backward") for it in self.operators)
+        return any((op.base_name, op.module, op.phase) == ("add_", "", "backward") for op in self.operators)
 
     @property
     def signature(self) -> list[tuple[str, str, list[tuple[int, ...]]]]:
-        return [(it.name, it.module, [view.shape for view in views_in(it.results)]) for it in self.operators]
+        return [(op.name, op.module, [view.shape for view in views_in(op.results)]) for op in self.operators]
 
 
 Period = list[tuple[FunctionCall, int]]  # calls, each with the number of equal ones that it stands for

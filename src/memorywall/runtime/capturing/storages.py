@@ -57,10 +57,16 @@ class Storages:
         self._watched.clear()
         if self._alive:
             gc.collect()
-        found = (
-            (it for it in gc.get_objects() if type(it) in (Tensor, torch.nn.Parameter)) if self._alive else ()
+        tensors = (
+            (tensor for tensor in gc.get_objects() if type(tensor) in (Tensor, torch.nn.Parameter))
+            if self._alive
+            else ()
         )
-        return [it for it in found if it.is_meta and it.layout == torch.strided and self.holds(it)]
+        return [
+            tensor
+            for tensor in tensors
+            if tensor.is_meta and tensor.layout == torch.strided and self.holds(tensor)
+        ]
 
     def _free(self, key: int) -> None:
         self.all[self._alive.pop(key)].end = self.operators

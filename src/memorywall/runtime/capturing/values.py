@@ -19,6 +19,8 @@ from memorywall.workloads.aten.lookups import WARP, WINDOW, IndexedAxis, indexed
 from memorywall.workloads.aten.recording import IndexStatistics, Operator, View, views_in
 
 _MOST_BYTES = 2**30
+# These bound the work of summarising an operator's indices.
+_LEAST_ELEMENTS, _MOST_WINDOWS, _MOST_PLACES = 2**16, 6, 2**24
 
 
 def history_of(view: View, operators: Sequence[Operator], storages: Storages) -> tuple[set[int], list[int]]:
@@ -52,7 +54,7 @@ def value_of(view: View, operators: Sequence[Operator], storages: Storages, use:
             "transformers asked what is in a mask or in tokens on `meta`. They are taken to have no padding."
         )
         over(memory[unknown.storage], unknown).fill_(1)
-    for place, operator in ((it, operators[it]) for it in reversed(steps)):
+    for place, operator in ((step, operators[step]) for step in reversed(steps)):
         torch.default_generator.manual_seed(place)  # so that a second question gets the same draws
         results = tree_leaves(prepared(operator, lambda it: over(memory[it.storage], it), "cpu")())
         for recorded, result in zip(operator.results or (), results, strict=False):
@@ -62,7 +64,7 @@ def value_of(view: View, operators: Sequence[Operator], storages: Storages, use:
 
 
 def _is_data(view: View, tracked: Tracked, in_transformers: bool) -> bool:
-    """Floats are, but for a mask: of zeros and minus infinity, or for transformers of zeros and ones."""
+    """Floats are data, but for a mask: of zeros and minus infinity, or for transformers of 0 and 1."""
     if tracked.first >= 0 or tracked.known is None or not tracked.is_data:
         return tracked.first < 0 and tracked.known is None
     numbers = over(tracked.known, view)
@@ -99,13 +101,10 @@ def _advice(use: str, frames: Sequence[traceback.FrameSummary], data: dict[str, 
     return f"{users_line(frames)}: {use} depends on {source}, and capturing has only shapes. {mend}"
 
 
-_LEAST_ELEMENTS, _MOST_WINDOWS, _MOST_PLACES = 2**16, 6, 2**24
-
-
 def index_statistics(operator: Operator, values_of: Callable[[View], Tensor]) -> IndexStatistics | None:
     """Summarises a few windows of consecutive indices. An operator that takes no indices gives None."""
     axes = indexed_axes(operator)
-    if not axes or all(it.values.stored_elements < WARP for it in axes):
+    if not axes or all(axis.values.stored_elements < WARP for axis in axes):
         return None
     offsets, span = [], 1
     for axis in axes:
@@ -142,9 +141,11 @@ def known_index_statistics(
 ) -> dict[int, IndexStatistics | None]:
     """By place, for the `wanted` operators whose indices were given on the CPU or depend on no data."""
     unknown = {
-        place for place, it in enumerate(storages.all) if it.first < 0 and (it.known is None or it.is_data)
+        place
+        for place, tracked in enumerate(storages.all)
+        if tracked.first < 0 and (tracked.known is None or tracked.is_data)
     }
-    found: dict[int, IndexStatistics | None] = {}
+    statistics: dict[int, IndexStatistics | None] = {}
     # Every layer may use the same indices, until something writes them.
     seen: dict[tuple[IndexedAxis, ...], IndexStatistics | None] = {}
     for place, operator in enumerate(operators):
@@ -157,11 +158,13 @@ def known_index_statistics(
                 # They may be too many to work out.
                 with suppress(InputError), torch.random.fork_rng(devices=[]):
                     seen[axes] = index_statistics(operator, values_of)
-            found[place] = seen[axes]
+            statistics[place] = seen[axes]
         written = {it.storage for it in written_by(operator)}
         if any(it.storage in unknown for it in views_in(operator.arguments)):
             unknown |= written
         seen = {
-            key: it for key, it in seen.items() if not any(axis.values.storage in written for axis in key)
+            key: summary
+            for key, summary in seen.items()
+            if not any(axis.values.storage in written for axis in key)
         }
-    return found
+    return statistics

@@ -35,7 +35,7 @@ class Script:
 
 
 def write_script(graph: TaskGraph, plan: Plan) -> Script:
-    """The plan must be valid."""
+    """Gives the arrays of a valid plan their addresses, and its events their lanes and waits."""
     end = len(plan.events)
     here = {name: Stay(name, graph.arrays[name].bytes, -1, end) for name in plan.resident_at_start}
     first, stays, steps = list(here.values()), list(here.values()), []

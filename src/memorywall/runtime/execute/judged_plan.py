@@ -74,7 +74,7 @@ def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> Candidate[P
             break
         share = math.sqrt(low * high)
     keeps_cap(make_plan(graph, scaled(rates.alone, low), max_overhead=cap, method="scalable").plan)
-    return min(within, key=lambda it: (it.bytes, it.overhead))
+    return min(within, key=lambda judged: (judged.bytes, judged.overhead))
 
 
 def _least_time(problem: Problem, rates: LinkRates, cap: int) -> Candidate[Plan]:
@@ -102,4 +102,6 @@ def _judge(graph: TaskGraph, rates: LinkRates, plan: Plan) -> Candidate[Plan]:
         if event.kind in moving
     )
     seconds = forecast_seconds(graph, script, rates) + COPY_COST * copying
-    return Candidate(plan, script.device_bytes, seconds / sum(it.seconds for it in graph.tasks.values()) - 1)
+    return Candidate(
+        plan, script.device_bytes, seconds / sum(task.seconds for task in graph.tasks.values()) - 1
+    )

@@ -23,7 +23,7 @@ def link_for(backend: Backend, graph: TaskGraph) -> LinkRates:
 
 
 def measure_link(backend: Backend, copy_bytes: int) -> LinkRates:
-    """Once in a process, for each GPU."""
+    """Returns the link's rates, which are measured once in a process for each GPU."""
     return _measured(backend, backend.place, copy_bytes)
 
 

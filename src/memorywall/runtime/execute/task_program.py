@@ -107,7 +107,9 @@ class TaskProgram:
         self._graph.add_task(name, 0.0, reads=reads, writes=writes)
         arguments = (*reads, *(array for array in writes if array not in reads))
         overwrites = frozenset(
-            it for it in writes if it not in reads and (it in self._inputs or it in self._written)
+            array
+            for array in writes
+            if array not in reads and (array in self._inputs or array in self._written)
         )
         self._calls[name] = BoundTask(self._graph.tasks[name], function, arguments, overwrites)
         self._written.update(writes)
@@ -229,7 +231,7 @@ class TaskProgram:
             staged.update(stay.array for stay in script.first)
             staged.update(name for name, array in self._graph.arrays.items() if array.output)
         elif spoilt := next(
-            (it.name for it in script.steps if it.lane == STORE and it.name in self._adopted), None
+            (step.name for step in script.steps if step.lane == STORE and step.name in self._adopted), None
         ):
             raise InputError(
                 "the program does not fit the device, so profiling would overwrite the adopted input "
@@ -249,7 +251,7 @@ class TaskProgram:
             else:
                 self._calls[name].run(backend, arrays)
 
-        copied = {name: it for name, it in self._inputs.items() if name not in self._adopted}
+        copied = {name: array for name, array in self._inputs.items() if name not in self._adopted}
         input_stamps = partial(stamps, backend, copied, examining and backend.is_host)
         before = input_stamps()
         timing = execute(backend, script, self._forms, host, run_task, profiling=profiling)
