@@ -9,7 +9,7 @@ from memorywall.runtime.execute.executor import write_script
 from memorywall.runtime.execute.judged_plan import forecast_seconds
 from memorywall.workloads.task_graph import TaskGraph
 
-from ..plan.cases import PCIE, random_graph
+from ...plan.cases import PCIE, random_graph
 
 
 @pytest.mark.parametrize("seed", range(10))

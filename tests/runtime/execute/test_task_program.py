@@ -15,7 +15,7 @@ from memorywall.runtime.execute.backend import Backend
 from memorywall.runtime.execute.executor import LANES
 from memorywall.workloads import tiled
 
-from ..plan.cases import PCIE, TILE, random_graph
+from ...plan.cases import PCIE, TILE, random_graph
 
 
 class RacingBackend(Backend):

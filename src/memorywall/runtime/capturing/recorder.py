@@ -160,6 +160,13 @@ class OperatorRecorder(TorchDispatchMode):
                 "function for them with `torch.library.register_fake`, or leave it out of the function."
             ) from None
 
+    def _kind_made_at(self, place: int) -> str:
+        """Returns the kind of an unlabelled storage, from the place of the operator that made it."""
+        if place < 0:
+            return "inputs"
+        in_optimiser = place < len(self.operators) and self.operators[place].phase == "optimiser"
+        return "workspace" if in_optimiser else "activations"
+
     def recording_of(self, period: Period) -> Recording:
         """The operators of these calls, with the storages that are alive during them."""
         kept = [place for call, _ in period for place in range(call.start, call.start + len(call.operators))]
@@ -168,27 +175,12 @@ class OperatorRecorder(TorchDispatchMode):
         storages, renumbered, outliving = list[Storage](), {}, period[-1][0].alive
         for place, tracked in enumerate(self.storages.all):
             # A tensor of the user's was there all along, even if no call touched it until now.
-            first = (
-                0
-                if tracked.first < 0 and tracked.end is None and place in outliving
-                else bisect_left(kept, tracked.met)
-            )
-            end = (
-                len(kept) + 1
-                if place in outliving
-                else bisect_left(kept, kept[-1] + 1 if tracked.end is None else tracked.end)
-            )
+            is_lasting = tracked.first < 0 and tracked.end is None and place in outliving
+            first = 0 if is_lasting else bisect_left(kept, tracked.met)
+            freed = kept[-1] + 1 if tracked.end is None else tracked.end
+            end = len(kept) + 1 if place in outliving else bisect_left(kept, freed)
             if first < end:
-                made_in = (
-                    self.operators[tracked.first].phase if 0 <= tracked.first < len(self.operators) else ""
-                )
-                kind = tracked.kind or (
-                    "inputs"
-                    if tracked.first < 0
-                    else "workspace"
-                    if made_in == "optimiser"
-                    else "activations"
-                )
+                kind = tracked.kind or self._kind_made_at(tracked.first)
                 renumbered[place] = len(storages)
                 storages.append(Storage(tracked.name, kind, tracked.bytes, first, end))
 
