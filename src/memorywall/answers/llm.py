@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
 from memorywall.answers import llm_text
-from memorywall.answers.remedies import Change, remedies
 from memorywall.hardware.capacity import Capacity, capacity_of
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
@@ -16,17 +17,19 @@ from memorywall.simulate.breakdown import Summary, per_kernel, per_layer, per_te
 from memorywall.simulate.machines.borrowing import describe_basis, machine_for
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import Prediction, predict_on
-from memorywall.workloads.models.serving import largest_batch, serving_footprint
-from memorywall.workloads.models.step import AUTO, Step, active_parameter_count, parameter_count
+from memorywall.workloads.models.serving import largest_batch, longest_context, serving_footprint
+from memorywall.workloads.models.step import AUTO, Step, active_parameter_count, gpu_counts, parameter_count
 from memorywall.workloads.models.transformer import Transformer
 from memorywall.workloads.program import Footprint
 
 if TYPE_CHECKING:
     from memorywall.answers.results import Results
 
+Change = dict[str, Any]  # new values for some fields of a `Step`
 SECONDS_PER_HOUR = 3600
 GROUPINGS = {"kernel": per_kernel, "layer": per_layer, "tensor": per_tensor}
 _MILLION = 1e6
+_USUAL_MOST_GPUS = 8  # in one machine
 # GPUs with the same precisions share a footprint, and a table asks for it on each of them.
 _footprint_of = lru_cache(maxsize=256)(serving_footprint)
 
@@ -138,7 +141,7 @@ class LlmAnswer:
 
     @cached_property
     def would_fit_with(self) -> list[Change]:
-        return remedies(self.step, self.machine.device) if self.fits is False else []
+        return _remedies(self.step, self.machine.device) if self.fits is False else []
 
     @cached_property
     def batches(self) -> list[BatchSpeed]:
@@ -308,3 +311,45 @@ def decoding(
     shape, card = model if isinstance(model, Transformer) else load_model(model), load_device(device)
     step = Step(shape, dtype, "decode", batch, context, weight_bits, kv_dtype=kv_dtype, gpus=gpus)
     return answer_llm(step, machine_for(card)).to_xarray(with_prefill=False)
+
+
+def _remedies(step: Step, device: Device) -> list[Change]:
+    """Finds the least change of each kind that is enough alone, or else the least of several together."""
+    usable = capacity_of(device).usable
+
+    def changed(change: Change) -> Step:
+        return replace(step, **change).within(device.product_precisions)
+
+    def fits(change: Change) -> bool:
+        return serving_footprint(changed(change)).total <= usable
+
+    same = changed({})
+    cache = [] if same.cache_dtype in NARROW_BYTES else [{"kv_dtype": "fp8"}]
+    counts = gpu_counts(step.model) if device.can_have_peers else []
+    gpus = [{"gpus": it} for it in counts if step.gpus < it <= _USUAL_MOST_GPUS]
+    weights = _fewer_bits(same)
+    sizes = {"batch": largest_batch(same, usable), "context": longest_context(same, usable)}
+    changes: list[Change] = [{name: size} for name, size in sizes.items() if size]
+    changes += [first for kind in (cache, weights, gpus) if (first := next(filter(fits, kind), None))]
+    if changes:
+        return changes
+    # As few GPUs as will do, then as many bits.
+    for more, bits, narrower in product([{}, *gpus], [{}, *weights], [{}, *cache]):
+        change = more | bits | narrower
+        if batch := min(largest_batch(changed(change), usable), step.batch):
+            return [change | ({"batch": batch} if batch < step.batch else {})]
+    change = {
+        name: value for kind in (gpus, weights, cache) for last in kind[-1:] for name, value in last.items()
+    }
+    change |= {"batch": 1} if step.batch > 1 else {}
+    context = longest_context(changed(change), usable)
+    return [change | {"context": context}] if context else []
+
+
+def _fewer_bits(step: Step) -> list[Change]:
+    """Lists the ways to narrow the weights, from the mildest."""
+    if step.dtype in NARROW_BYTES:
+        return [{"dtype": AUTO, "weight_bits": 4}]
+    halved: list[Change] = [{"dtype": "fp16"}] if PRECISION_BYTES[step.wide_dtype] > 2 else []
+    rest = halved[0] if halved else {}
+    return halved + [rest | {"weight_bits": it} for it in (8, 4) if it < (step.weight_bits or 16)]

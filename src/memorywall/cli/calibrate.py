@@ -1,27 +1,14 @@
 """`memorywall calibrate`: a device file from a card's records, or from a table of timings."""
 
-import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from memorywall._base.errors import InputError
-from memorywall.answers.text import columns, facts, tell
-from memorywall.cli.options import ForceOption, JsonOption
-
-if TYPE_CHECKING:
-    from memorywall.calibrate.own_card.calibration import CalibratedCard
-
-_ORIGINS = {
-    "given": "from {name}",
-    "recognised": "from the catalogue's {name}, which the records name",
-    "described": "from the records, with estimates from {name}",
-    "guessed": "guessed from the timings and from {name}",
-}
-# The model's class for sizes and precisions that the suites leave out. A user may well have timed them.
-_GROUPS = {"kernels": "kernels", "steps": "steps", "unmeasured": "  unusual sizes or precisions"}
+from memorywall.answers.text import tell
+from memorywall.cli.options import ForceOption, JsonOption, print_answer
 
 
 def calibrate(
@@ -45,6 +32,7 @@ def calibrate(
 ) -> None:
     """Fit the model to your card, write a device file, and print its error on held-out kernels."""
     from memorywall._base.text_file import read_text
+    from memorywall.answers.calibration import CalibrationReport
     from memorywall.calibrate.own_card.calibration import calibrate_card
     from memorywall.hardware.catalogue import device_files
     from memorywall.hardware.device_file import device_yaml, with_calibration
@@ -75,17 +63,7 @@ def calibrate(
     write_whole(output, text)
     for note in outcome.notes:
         tell(f"Note: {note}")
-    found = {
-        "file": str(output),
-        "device": name,
-        "origin": outcome.origin,
-        "started_from": card.name,
-        "fitted_kernels": outcome.fitted_kernels,
-        "held_out_error": outcome.errors["kernels"]["after"],
-        "errors": outcome.errors,
-        "notes": outcome.notes,
-    }
-    print(json.dumps(found, indent=2) if as_json else _report(outcome, card.title, name, output))
+    print_answer(CalibrationReport(outcome, output, name, card.title), as_json)
 
 
 def _name_for(output: Path) -> str:
@@ -102,19 +80,3 @@ def _name_for(output: Path) -> str:
     except InputError as error:
         raise InputError(f"-o {output}: {error}") from None
     return f"{name}-calibrated" if name in device_names() else name
-
-
-def _report(outcome: "CalibratedCard", title: str, name: str, output: Path) -> str:
-    kernels = outcome.errors["kernels"]
-    summary = {
-        "Wrote": f"{output}, the device {name}" + f" ({title})" * (title != name),
-        "Figures": _ORIGINS[outcome.origin].format(name=outcome.device.name),
-        "Held-out error": f"{kernels['after']:.1%} on {kernels['rows']:,} kernels that the fit did not see, "
-        f"after fitting {outcome.fitted_kernels:,}. It was {kernels['before']:.1%} before.",
-    }
-    rows = [
-        [_GROUPS.get(group, f"  {group}"), f"{it['rows']:,}"]
-        + [f"{it[when]:.1%}" for when in ("before", "after")]
-        for group, it in outcome.errors.items()
-    ]
-    return f"{facts(summary)}\n\n{columns([['Error of the time', 'held out', 'before', 'after'], *rows])}"

@@ -3,19 +3,15 @@
 import json
 import re
 import sys
-from itertools import chain, groupby
-from operator import itemgetter
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from memorywall._base.errors import InputError
-from memorywall.answers.text import columns, tell
+from memorywall.answers.text import tell
 from memorywall.cli.options import JsonOption
-
-if TYPE_CHECKING:
-    from memorywall.records.foreign.gpu_blob import Sweep
 
 _NCU, _GPGPUSIM, _GPU_BLOB = "a Nsight Compute export", "a GPGPU-Sim configuration", "a GPU-BLOB result"
 _HEAD_CHARACTERS = 2**16
@@ -41,7 +37,7 @@ def import_files(files: FilesArgument, as_json: JsonOption = False) -> None:
 
 
 def _kind(path: Path) -> str:
-    """By content. A program's output can bury an export's header, so that is what any other text may be."""
+    """Goes by content. A program's output can bury an export's header, so any other text may be one."""
     from memorywall._base.text_file import read_text
     from memorywall.records.foreign.ncu.launches import MAX_BYTES
 
@@ -103,68 +99,19 @@ def _print_device(files: list[Path], as_json: bool) -> None:
 
 
 def _print_thresholds(files: list[Path], as_json: bool) -> None:
+    from memorywall.answers.gpu_blob import thresholds_of
     from memorywall.records.foreign.gpu_blob import pair_sweeps, read_sweeps
 
     sweeps = []
     for path in files:
-        sweeps += (found := read_sweeps(path))
+        sweeps += (in_file := read_sweeps(path))
         # The benchmark leaves such a file for a shape that its size limit rules out.
-        if not found and len(files) > 1:
+        if not in_file and len(files) > 1:
             tell(f"Note: {path} has a header but no results.")
     if not sweeps:
         raise InputError(f"{files[0]} has a header but no results. Run the benchmark with a larger limit.")
-    results = [_thresholds(sweep) for sweep in pair_sweeps(sweeps)]
+    results = [thresholds_of(sweep) for sweep in pair_sweeps(sweeps)]
     if as_json:
-        print(json.dumps(list(chain.from_iterable(results)), indent=2))
+        print(json.dumps([row for result in results for row in result.to_json()], indent=2))
     else:
-        print("\n\n".join(map(_describe, results)))
-
-
-def _thresholds(sweep: "Sweep") -> list[dict[str, Any]]:
-    from memorywall.records.foreign.gpu_blob import CPU, TRANSFERS
-    from memorywall.simulate.offload.model import RULES, offload_threshold
-
-    problem, cpu, results = sweep.problem, sweep.rates[CPU], []
-    files = [str(path) for path in sweep.files]
-    for device, transfer in TRANSFERS.items():
-        if not (gpu := sweep.rates.get(device)):
-            continue
-        sizes = sorted(cpu.keys() & gpu.keys())
-        if not sizes:
-            raise InputError(f"{', '.join(files)}: {CPU} and {device} share no size. Run both on one range.")
-        if unmatched := len(cpu.keys() ^ gpu.keys()):
-            tell(f"Note: {', '.join(files)}: {unmatched} sizes lack {CPU} or {device}, and are left out.")
-        for rule in RULES:
-            size = offload_threshold(sizes, [cpu[d] for d in sizes], [gpu[d] for d in sizes], rule)
-            results.append(
-                {
-                    **problem._asdict(),
-                    "transfer": transfer,
-                    "rule": rule,
-                    "threshold": size,
-                    "dimensions": None if size is None else [d for d in problem.dimensions(size) if d],
-                    "gpu_wins": sum(gpu[d] > cpu[d] for d in sizes),
-                    "sizes": len(sizes),
-                    "smallest_size": sizes[0],
-                    "largest_size": sizes[-1],
-                    "files": files,
-                }
-            )
-    return results
-
-
-def _describe(results: list[dict[str, Any]]) -> str:
-    """One sweep's results: a row for each transfer, and a column for each rule."""
-    from memorywall.simulate.offload.model import RULES
-
-    rows = [["transfer", *(f"{rule} threshold" for rule in RULES), "the GPU wins"]]
-    for transfer, group in groupby(results, key=itemgetter("transfer")):
-        by_rule = list(group)
-        thresholds = [" × ".join(map(str, each["dimensions"] or ["none"])) for each in by_rule]
-        counts = by_rule[0]
-        wins = f"at {counts['gpu_wins']} of" if counts["gpu_wins"] else "never, in"
-        swept = f"{counts['sizes']} sizes (d = {counts['smallest_size']} to {counts['largest_size']})"
-        rows.append([transfer, *thresholds, f"{wins} {swept}"])
-    first = results[0]
-    title = f"{first['kernel']} {first['shape']}, iterations: {first['iterations']}"
-    return f"{title} ({', '.join(first['files'])})\n{columns(rows, left=len(rows[0]))}"
+        print("\n\n".join(result.to_text() for result in results))

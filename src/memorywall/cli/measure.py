@@ -1,4 +1,4 @@
-"""`memorywall measure`."""
+"""`memorywall measure`: runs suites on this machine, and records them."""
 
 import shlex
 import sys

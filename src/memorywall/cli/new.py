@@ -1,4 +1,4 @@
-"""`memorywall new`."""
+"""`memorywall new`: an editable copy of the compendium."""
 
 import json
 import shutil
