@@ -1,6 +1,8 @@
 import copy
 import functools
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -349,3 +351,16 @@ def test_code_that_is_written_for_a_gpu():
 def test_special_tensors_are_refused(function):
     with pytest.raises(InputError, match=r"plain dense tensors|cannot tell the shapes"):
         capture(function, torch.ones(4, 4))
+
+
+def test_the_first_capture_in_a_process_does_not_depend_on_the_garbage_collector():
+    script = """
+import gc, torch, memorywall
+gc.disable()
+x = torch.empty(1024, 1024, device="meta")
+print(*(memorywall.capture(lambda x: (x @ x).relu().sum(), x).footprint.total for _ in range(2)))
+"""
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert printed.split() == [str(3 * 4 * MIB + WORKSPACE)] * 2

@@ -1,5 +1,6 @@
 """Runs a function under everything that capturing needs, and puts all back afterwards."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -81,8 +82,12 @@ class _Session:
         start = self.recorder.start_call()
         self._calls += 1
         self._stepped.clear()
+        imported = len(sys.modules)
         with _guarding_files(self._written, only_those=self._calls > 2):
             result = function(*arguments, **named)
+        if len(sys.modules) > imported:
+            # PyTorch's lazy imports leave cycles that hold the call's frames, and so its tensors.
+            gc.collect()
         alive, operators = self.recorder.storages.alive(), self.recorder.operators[start:]
         del result  # the caller holds it to the end of the call
         is_by_hand = not self._optimisers() and self._updates_by_hand(operators)
