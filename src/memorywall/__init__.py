@@ -28,7 +28,7 @@ HOMES = {
     "TaskProgram": "runtime.execute.task_program",
     "planned": "runtime.stepping",
     "sweep": "answers.sweeping",
-    "breakdown": "answers.predictions",
+    "breakdown": "answers.breakdown",
     "decoding": "answers.llm",
     "rooflines": "answers.memory",
     "simulate_warps": "answers.memory",

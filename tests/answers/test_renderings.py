@@ -18,7 +18,7 @@ from memorywall.answers.plan_program import plan_on
 from memorywall.records.offload_times import Route
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.workloads import tiled
-from memorywall.workloads.blas import Product, shape_named
+from memorywall.workloads.blas import BlasCall, shape_named
 
 ROOT = Path(__file__).parents[2]
 STEP = ROOT / "data/measurements/h100-sxm/programs/distilbert-training.json.gz"
@@ -86,7 +86,7 @@ def test_a_graphs_plan_says_how_close_to_optimal_it_is():
 
 
 @pytest.mark.parametrize(
-    "ask, work", [(threshold, shape_named("gemm", "square")), (verdict, Product("gemm", "fp64", 64, 64, 64))]
+    "ask, work", [(threshold, shape_named("gemm", "square")), (verdict, BlasCall("gemm", "fp64", 64, 64, 64))]
 )
 def test_an_offload_answer_says_what_was_never_measured(ask, work):
     answer = ask(Sources("gh200"), QUESTION, work)
@@ -99,7 +99,8 @@ def test_an_offload_answer_says_what_was_never_measured(ask, work):
 def test_a_sweep_of_offload_answers_keeps_the_caveats_of_every_point():
     fitted, borrowed = offload_threshold("gemm", system=["h100-pcie5", "gh200"]).attrs["basis"].splitlines()
     assert "fitted to measurements" in fitted and "checked against no measurement" in borrowed
-    assert offload_times("gemm", 64).attrs["fits"] and not offload_times("gemm", [64, 10**5]).attrs["fits"]
+    assert not offload_times("gemm", 64).attrs["exceeds_memory"]
+    assert offload_times("gemm", [64, 10**5]).attrs["exceeds_memory"]
 
 
 def test_the_commands_answers_load_without_xarray_or_matplotlib():

@@ -10,7 +10,7 @@ from memorywall.records.kinds import KINDS
 from memorywall.records.offload_times import OffloadTimes, Route, TimedLoop, offload_times, seconds_for
 from memorywall.records.store import read_records
 from memorywall.simulate.offload.model import measured_model
-from memorywall.workloads.blas import ITERATIONS, Product
+from memorywall.workloads.blas import ITERATIONS, BlasCall
 
 MEASUREMENTS = Path(__file__).parents[2] / "data/measurements"
 
@@ -19,7 +19,7 @@ def squares(cpu, gpu):
     """Times per call, for square GEMVs of these sides."""
     sides = [
         {
-            Product("gemv", "fp64", d, d, 0): tuple(t * n for n in ITERATIONS)
+            BlasCall("gemv", "fp64", d, d, 0): tuple(t * n for n in ITERATIONS)
             for d, t in zip((1, 8, 64, 4096), it, strict=True)
         }
         for it in (cpu, gpu)
@@ -42,7 +42,7 @@ def test_thread_counts_of_one_library_stay_apart():
         ("gemv", "fp32", 4, 4, 0, "mkl", threads, "none", "pageable", 1, 1, 1 / threads) for threads in (2, 8)
     ]
     times = offload_times(pd.DataFrame(rows, columns=KINDS["offload"].columns))
-    assert {name: of[Product("gemv", "fp32", 4, 4, 0)][1] for name, of in times.cpu.items()} == {
+    assert {name: of[BlasCall("gemv", "fp32", 4, 4, 0)][1] for name, of in times.cpu.items()} == {
         "mkl-2": 4,
         "mkl-8": 1,
     }
@@ -66,7 +66,7 @@ def test_a_gpu_that_never_wins_has_an_infinite_threshold():
 
 
 def test_no_product_is_predicted_by_a_fit_that_saw_it():
-    sides = {Product("gemv", "fp64", d, d, 0): (1.0,) * 5 for d in range(1, 13)}
+    sides = {BlasCall("gemv", "fp64", d, d, 0): (1.0,) * 5 for d in range(1, 13)}
     unseen = []
 
     def fit(times):

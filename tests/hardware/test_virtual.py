@@ -1,8 +1,7 @@
 import pytest
 
 from memorywall._base.errors import InputError
-from memorywall.hardware.catalogue import load_device, vary
-from memorywall.hardware.virtual import gpgpusim_cards
+from memorywall.hardware.catalogue import gpgpusim_cards, load_device, vary
 
 
 def test_a_virtual_card_equals_the_device_file_that_makes_the_same_changes(tmp_path):

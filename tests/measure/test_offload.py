@@ -10,7 +10,7 @@ from memorywall.measure.harness.native import CallLoop
 from memorywall.measure.subjects.cpu_blas import FortranScript, find_libraries
 from memorywall.measure.suites import offload
 from memorywall.measure.suites.offload import finer_sizes
-from memorywall.workloads.blas import ITERATIONS, Product, shape_named
+from memorywall.workloads.blas import ITERATIONS, BlasCall, shape_named
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_a_script_makes_its_calls_in_order_and_reports_a_failure():
         CallLoop([(address, 7)]).seconds(1)
 
 
-@pytest.mark.parametrize("work", [Product("gemm", "fp32", 3, 5, 7), Product("gemv", "fp64", 3, 5, 0)])
+@pytest.mark.parametrize("work", [BlasCall("gemm", "fp32", 3, 5, 7), BlasCall("gemv", "fp64", 3, 5, 0)])
 def test_the_cpu_multiplies_by_columns(library, work):
     rng = np.random.default_rng(1)
     a, b, c = (rng.standard_normal(count, f"float{work.dtype[2:]}") for count in work.elements)

@@ -1,9 +1,8 @@
 import pytest
 
 from memorywall._base.errors import InputError, InputNote
-from memorywall.hardware.catalogue import load_device
+from memorywall.hardware.catalogue import gpgpusim_cards, load_device
 from memorywall.hardware.device_file import device_yaml
-from memorywall.hardware.virtual import gpgpusim_cards
 from memorywall.records.foreign.gpgpusim import read_gpgpusim
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*dram.capacity is an estimate")

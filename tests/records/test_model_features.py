@@ -7,8 +7,13 @@ import pytest
 
 from memorywall import InputError, Step, load_model, predict
 from memorywall.records.foreign.model_config import model_names
-from memorywall.workloads.models.serving import largest_batch, serving_footprint
-from memorywall.workloads.models.step import active_parameter_count, footprint, parameter_count
+from memorywall.workloads.models.step import (
+    active_parameter_count,
+    footprint,
+    largest_batch,
+    parameter_count,
+    serving_footprint,
+)
 
 SMALL = {"hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 6, "vocab_size": 300}
 SMALL |= {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0}

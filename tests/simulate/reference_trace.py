@@ -17,7 +17,7 @@ from memorywall.hardware.architecture import KernelFamily
 from memorywall.simulate.kernels.tiling import REDUCE, SERIAL, STREAM, Tiling
 from memorywall.simulate.machines.machine import Machine, usable_sms
 from memorywall.workloads.allocator import aligned
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 _PATCHES_AT_A_TIME = 2048
 

@@ -1,8 +1,7 @@
 import pytest
 
 from memorywall import InputError, Kernel, predict, vary
-from memorywall.hardware.all_reduce import AllReduceConstants
-from memorywall.simulate.kernels.transfers import all_reduce_seconds
+from memorywall.simulate.transfers import AllReduceConstants, all_reduce_seconds
 
 LARGE = Kernel("all_reduce", "bf16", 8192, 8192, gpus=4)
 

@@ -8,7 +8,7 @@ from memorywall.simulate.exact.cache import Cache, CacheSimulator, Counts
 from memorywall.simulate.kernels.tiling import Tiling
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.traffic import tiled_miss_ratio, with_miss_ratios
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 from tests.simulate.reference_trace import product_trace
 
 

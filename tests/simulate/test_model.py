@@ -18,7 +18,7 @@ from memorywall.simulate.kernels.tiling import (
 from memorywall.simulate.kernels.timing import Flow, kernel_times
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.memory.reuse import READ_ONCE
-from memorywall.simulate.memory.traffic import Passage
+from memorywall.simulate.memory.traffic import CacheReplay
 from memorywall.simulate.model import simulate
 from memorywall.workloads.program import Call, Tensor
 
@@ -147,7 +147,7 @@ class TestStateBetweenKernels:
         whole = Tensor("x", 0, 400 * 1024)
         pieces = [[Tensor("x", 2048 * place + 512, 512)] for place in range(200)]
         tensors = [[whole] * 40, *pieces, [Tensor("z", 2**30, 1024)]]
-        passage = Passage(tensors, [[READ_ONCE] * len(it) for it in tensors], self.machine.cache)
+        passage = CacheReplay(tensors, [[READ_ONCE] * len(it) for it in tensors], self.machine.cache)
         reads = [it.dram_read_bytes for it in passage.traffic]
         assert reads == pytest.approx([40 * whole.bytes, *[0] * 200, 1024], abs=1)
 

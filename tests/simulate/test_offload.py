@@ -7,7 +7,7 @@ from memorywall.hardware.system import Cpu, link_named, load_system
 from memorywall.records.offload_times import Route
 from memorywall.simulate.offload.host import CpuBlas, Runtime
 from memorywall.simulate.offload.model import Residuals, measured_model, model_of, swept_sizes
-from memorywall.workloads.blas import Product, shape_named
+from memorywall.workloads.blas import BlasCall, shape_named
 
 # Round numbers, for arithmetic by hand.
 RUNTIME = Runtime(10.0, 8.0, 1.0, 2.0, 5.0, 100.0, 50.0, 25.0, 10.0, 900.0)
@@ -16,7 +16,7 @@ CPU = Cpu(cores=10, fp64=1e9, l2=1e3, l3=2e3, dram_bandwidth=1e6)
 
 
 def test_a_column_major_product_counts_as_gpu_blob_does():
-    gemm, gemv = Product("gemm", "fp64", 2, 3, 5), Product("gemv", "fp32", 2, 3, 0)
+    gemm, gemv = BlasCall("gemm", "fp64", 2, 3, 5), BlasCall("gemv", "fp32", 2, 3, 0)
     assert (gemm.flops, gemm.operand_bytes) == (2 * 30 + 6, (80, 120, 48))
     assert (gemv.flops, gemv.operand_bytes) == (2 * 6 + 2, (24, 12, 8))
     assert (gemm.kernel.m, gemm.kernel.n, gemm.kernel.k, gemv.kernel.layout) == (3, 2, 5, "TN")
@@ -69,7 +69,7 @@ def test_a_residual_reaches_its_neighbours_and_no_further():
 @pytest.mark.parametrize("route", [Route("once"), Route("resident"), Route("always", "pageable")])
 def test_the_transfer_pays_from_the_count_that_a_search_finds(route):
     for side in (100, 700, 3000):
-        work = Product("gemv", "fp64", side, side, 0)
+        work = BlasCall("gemv", "fp64", side, side, 0)
         verdicts = {count: measured_model().verdict(work, count, route) for count in range(1, 120)}
         wins = (count for count, it in verdicts.items() if it.gpu_seconds < it.cpu_seconds)
         assert verdicts[1].pays_after == next(wins, None)
@@ -85,7 +85,7 @@ def test_the_threshold_follows_the_last_loss_at_any_swept_size(op, iterations):
 
 
 def test_a_link_of_half_the_rating_takes_twice_as_long_over_a_large_transfer():
-    system, work = load_system("h100-pcie5"), Product("gemv", "fp64", 16384, 16384, 0)
+    system, work = load_system("h100-pcie5"), BlasCall("gemv", "fp64", 16384, 16384, 0)
     slow = model_of(system.model_copy(update={"link": link_named("32 GB/s")}))
     seconds = [model.verdict(work, 1, Route()).transfer_seconds for model in (model_of(system), slow)]
     assert seconds[1] / seconds[0] == pytest.approx(2, rel=0.001)

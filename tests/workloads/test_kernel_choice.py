@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from memorywall import load_program, predict
-from memorywall.hardware.catalogue import load_device
-from memorywall.hardware.relatives import platform_of
+from memorywall.hardware.catalogue import load_device, platform_of
 from memorywall.records.program_file import TorchProgram
 from memorywall.workloads.aten.attention_backends import AttentionInputs, Platform, backend_for
 from memorywall.workloads.aten.recording import (

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from memorywall._base.errors import InputError
 from memorywall._base.parallel import in_parallel
 from memorywall.answers import text
-from memorywall.answers.llm import SECONDS_PER_HOUR, LlmAnswer, answer_llm
-from memorywall.answers.llm_text import software_stack
+from memorywall.answers.llm import SECONDS_PER_HOUR, LlmAnswer, answer_llm, software_stack
 from memorywall.hardware.capacity import Capacity, capacity_of
 from memorywall.hardware.device import Device
 from memorywall.simulate.breakdown import seconds_by_bound
@@ -37,8 +36,8 @@ def missing_features(work: Work, device: Device) -> set[str]:
             work = work.on(device) if hasattr(work, "on") else work
         except NoKernelError:
             return {"enabled attention backend for these inputs"}
-        return set(work.within(device.product_precisions).precisions) - set(device.product_precisions)
-    lacks = {arithmetic_of(work, device)} - set(device.product_precisions)
+        return set(work.within(device.matmul_precisions).precisions) - set(device.matmul_precisions)
+    lacks = {arithmetic_of(work, device)} - set(device.matmul_precisions)
     return lacks | ({"second GPU"} if work.gpus > 1 and not device.can_have_peers else set())
 
 

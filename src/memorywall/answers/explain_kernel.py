@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memorywall.answers import text
-from memorywall.answers.bounds import BOUNDS
+from memorywall.answers.text import BOUNDS
 from memorywall.hardware.capacity import capacity_of
 from memorywall.hardware.device import Device
 from memorywall.simulate.breakdown import per_tensor

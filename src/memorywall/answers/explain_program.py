@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from memorywall.answers import program_breakdown as breakdown
 from memorywall.answers import text
-from memorywall.answers.bounds import BOUNDS
 from memorywall.answers.fusion import Fusion, fusions_in
 from memorywall.answers.program_breakdown import CallGroup, MemoryUse, TraceTotals
+from memorywall.answers.text import BOUNDS
 from memorywall.hardware.capacity import Capacity, capacity_of
 from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.program_file import TorchProgram

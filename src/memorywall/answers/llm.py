@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
-from memorywall.answers import llm_text
+from memorywall.answers import text
+from memorywall.answers.text import BOUNDS
 from memorywall.hardware.capacity import Capacity, capacity_of
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
@@ -17,13 +18,22 @@ from memorywall.simulate.breakdown import Summary, per_kernel, per_layer, per_te
 from memorywall.simulate.machines.borrowing import describe_basis, machine_for
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import Prediction, predict_on
-from memorywall.workloads.models.serving import largest_batch, longest_context, serving_footprint
-from memorywall.workloads.models.step import AUTO, Step, active_parameter_count, gpu_counts, parameter_count
+from memorywall.workloads.models.step import (
+    AUTO,
+    Step,
+    active_parameter_count,
+    gpu_counts,
+    largest_batch,
+    longest_context,
+    parameter_count,
+    serving_footprint,
+)
 from memorywall.workloads.models.transformer import Transformer
 from memorywall.workloads.program import Footprint
 
 if TYPE_CHECKING:
     from memorywall.answers.results import Results
+    from memorywall.workloads.models.transformer import Transformer
 
 Change = dict[str, Any]  # new values for some fields of a `Step`
 SECONDS_PER_HOUR = 3600
@@ -48,7 +58,7 @@ class Precisions:
     def of(cls, step: Step) -> "Precisions":
         formats = step.model.weight_formats if step.as_stored else {step.block_format} - {None}
         stored = sorted({it.alias or it.precision for it in formats if it})
-        narrow = {it.precision for it in formats if it and it.narrow_inputs} & set(step.narrow_products)
+        narrow = {it.precision for it in formats if it and it.narrow_inputs} & set(step.narrow_matmuls)
         wide = step.wide_dtype
         return cls(stored or [wide], sorted(narrow) or [wide], wide, step.cache_dtype, step.as_stored)
 
@@ -187,7 +197,7 @@ class LlmAnswer:
         return Phase(step, predict_on(step, self.machine, load=self.load), self.price_per_hour)
 
     def to_text(self) -> str:
-        return llm_text.report(self)
+        return _report(self)
 
     def to_json(self) -> dict[str, Any]:
         batches = {"batches": [asdict(speed) for speed in self.batches]} if self.shows_batches else {}
@@ -275,7 +285,7 @@ def answer_llm(
     shows_batches: bool = False,
 ) -> LlmAnswer:
     """Answers for the model, precisions, batch size and context of `step`, in both phases."""
-    step, capacity = step.within(machine.device.product_precisions), capacity_of(machine.device)
+    step, capacity = step.within(machine.device.matmul_precisions), capacity_of(machine.device)
     footprint = _footprint_of(step)
     return LlmAnswer(
         step=step,
@@ -318,7 +328,7 @@ def _remedies(step: Step, device: Device) -> list[Change]:
     usable = capacity_of(device).usable
 
     def changed(change: Change) -> Step:
-        return replace(step, **change).within(device.product_precisions)
+        return replace(step, **change).within(device.matmul_precisions)
 
     def fits(change: Change) -> bool:
         return serving_footprint(changed(change)).total <= usable
@@ -353,3 +363,147 @@ def _fewer_bits(step: Step) -> list[Change]:
     halved: list[Change] = [{"dtype": "fp16"}] if PRECISION_BYTES[step.wide_dtype] > 2 else []
     rest = halved[0] if halved else {}
     return halved + [rest | {"weight_bits": it} for it in (8, 4) if it < (step.weight_bits or 16)]
+
+
+def _report(answer: LlmAnswer) -> str:
+    phases = answer.prefill, answer.decode
+    heading = "one step, on each GPU" if answer.step.gpus > 1 else "one step"
+    totals = [[phase.step.phase, *text.traffic_cells(phase.prediction.traffic._asdict())] for phase in phases]
+    parts = [_title(answer), _summary(answer)]
+    if answer.shows_batches:
+        parts.append(_batch_table(answer.batches))
+    parts.append(text.columns([[heading, *text.TRAFFIC_HEADINGS], *totals]))
+    parts += [_traffic_table(phase, grouping) for grouping in answer.groupings for phase in phases]
+    return "\n\n".join(parts)
+
+
+def software_stack(model: "Transformer") -> str:
+    kind = "PyTorch with its small kernels fused" if model.is_fused else "plain PyTorch"
+    return f"{kind}, as a CUDA graph. llama.cpp, Ollama and MLX are other programs, with other speeds."
+
+
+def _title(answer: LlmAnswer) -> str:
+    step, counts = answer.step, f"{answer.parameters:,} parameters"
+    if answer.active_parameters < answer.parameters:
+        counts += f", {answer.active_parameters:,} active"
+    weights = f" with {step.weight_bits}-bit weights" if step.weight_bits else ""
+    if answer.precisions.from_file and answer.precisions.weights != [answer.dtype]:
+        weights = " with quantised weights"
+    gpus = f"{step.gpus} × {answer.device}" if step.gpus > 1 else answer.device
+    return (
+        f"{text.shown(step.model.name)} ({counts}) on {gpus}: "
+        f"{answer.dtype}{weights}, batch {step.batch:,}, context {step.context:,} (simulated)"
+    )
+
+
+def _summary(answer: LlmAnswer) -> str:
+    step, prefill, decode = answer.step, answer.prefill, answer.decode
+    weights, kv_cache, activations = map(text.size, answer.total_footprint)
+    over_gpus = ", over all the GPUs" if step.gpus > 1 else ""
+    at_most = "at most " if step.model.uncounted else ""
+    rate = f"{text.figure(decode.tokens_per_second)}, at {text.quantity(decode.seconds, 'time')} a step"
+    if step.batch > 1:
+        rate += f"; {text.figure(1 / decode.seconds)} for each sequence"
+    facts = {
+        "fits": _verdict(answer),
+        "footprint": f"weights {weights}, KV cache {kv_cache}, activations {activations}{over_gpus}",
+        "largest batch": f"{at_most}{answer.largest_batch:,} at this context",
+        "time to first token": text.quantity(prefill.seconds, "time"),
+        "  prefill bound by": _bound(prefill),
+        "tokens per second": rate,
+        "  decode bound by": _bound(decode),
+    }
+    input_cost, output_cost = prefill.cost_per_million_tokens, decode.cost_per_million_tokens
+    if input_cost is not None and output_cost is not None:
+        facts["a million tokens"] = (
+            f"cost {text.figure(output_cost)} to write and {text.figure(input_cost)} to read, "
+            "at this batch and context"
+        )
+    facts["assumed"] = " ".join([_assumptions(answer), *step.model.remarks])
+    facts["stack"] = software_stack(step.model)
+    facts["error"] = _expected_error(answer)
+    return text.facts(facts)
+
+
+def _verdict(answer: LlmAnswer) -> str:
+    at_least, would = ("at least ", "might") if answer.step.model.uncounted else ("", "would")
+    needed = text.size(answer.footprint.total) + (" on each GPU," if answer.step.gpus > 1 else "")
+    sentences = [f"{text.VERDICTS[answer.fits]}: {at_least}{needed} of {answer.capacity}."]
+    flags = [
+        " ".join(f"--{field.replace('_', '-')} {value}" for field, value in change.items())
+        for change in answer.would_fit_with
+    ]
+    if flags:
+        sentences.append(f"It {would} fit with {', or '.join(flags)}.")
+    elif answer.fits is False:
+        sentences.append("Its weights are too large even in 4 bits, on as many such GPUs as a machine has.")
+    if answer.capacity.is_estimate:
+        sentences.append("This rests on an estimate of dram.capacity: check it against your card.")
+    return " ".join([*sentences, *answer.fits_caveats])
+
+
+def _assumptions(answer: LlmAnswer) -> str:
+    used, model = answer.precisions, answer.step.model
+    words = (
+        f"weights in {' and '.join(used.weights)}, products in {' and '.join(used.products)}, "
+        f"the KV cache in {used.kv_cache}"
+    )
+    if used.weights != [used.activations]:
+        words += f", and the rest in {used.activations}"
+    if model.weight_formats and used.from_file:
+        words += ", from the model's file"
+    elif model.weight_formats:
+        words += "; the flags override the quantisation in the model's file"
+    if used.from_file and model.dtype != used.activations:
+        words += f"; the card has no {model.dtype}"
+    if answer.tower_parameters:
+        count = f"{answer.tower_parameters:,}{' or more' if model.uncounted else ''}"
+        words += f". The prompt is text, so the {count} parameters for vision or audio only take memory"
+    return f"{words}."
+
+
+def _bound(phase: Phase) -> str:
+    bound = phase.prediction.bound_by
+    share = phase.seconds_by_bound[bound] / phase.seconds
+    return f"{bound}, for {share:.0%} of the time: {BOUNDS[bound]}"
+
+
+def _expected_error(answer: LlmAnswer) -> str:
+    prefill, decode = answer.prefill.prediction, answer.decode.prediction
+    is_fused = answer.step.model.is_fused
+    if prefill.expected_error is not None and decode.expected_error is not None:
+        return (
+            f"expect {prefill.expected_error:.1%} for prefill and {decode.expected_error:.1%} for decode: "
+            f"the mean errors of held-out {'fused' if is_fused else 'GPT-2'} steps on {answer.device}"
+        )
+    sentences = ["not validated."]
+    if is_fused and decode.load == "burst":
+        sentences.append("Fused steps were measured only under sustained load.")
+    if answer.unmeasured:
+        sentences.append(f"No measured step has {', or '.join(answer.unmeasured)}.")
+    if answer.step.gpus > 1:
+        sentences.append("Whole steps on several GPUs are simulated only.")
+    return " ".join([*sentences, answer.basis])
+
+
+def _batch_table(speeds: list[BatchSpeed]) -> str:
+    cost_heading = [] if speeds[0].cost_per_million_tokens is None else ["a million tokens"]
+    rows = [["batch", "tokens/s for each", "tokens/s in all", *cost_heading, "bound by"]]
+    for speed in speeds:
+        numbers = [speed.batch, speed.tokens_per_second_per_user, speed.tokens_per_second]
+        if speed.cost_per_million_tokens is not None:
+            numbers.append(speed.cost_per_million_tokens)
+        rows.append([*map(text.figure, numbers), speed.bound_by])
+    return text.columns(rows, left=0)
+
+
+def _traffic_table(phase: Phase, grouping: str) -> str:
+    rows = phase.per(grouping)
+    if grouping == "tensor":
+        headings, cells = ["role"], [[row["role"]] for row in rows]
+    else:
+        headings = ["bound by", "calls", "time"]
+        cells = [[row["bound_by"], str(row["calls"]), text.quantity(row["seconds"], "time")] for row in rows]
+    body = [[row[grouping], *own, *text.traffic_cells(row)] for row, own in zip(rows, cells, strict=True)]
+    title = f"{phase.step.phase}, per {grouping}"
+    return text.columns([[title, *headings, *text.TRAFFIC_HEADINGS], *body], left=2)

@@ -15,7 +15,7 @@ from memorywall.calibrate.microbenchmarks import read_microbenchmarks
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.device import Device
 from memorywall.simulate.daxpy import simulate_daxpy
-from memorywall.simulate.exact.access import replay_access
+from memorywall.simulate.exact.cache import replay_access
 from memorywall.simulate.roofline import LEVELS, levels
 
 

@@ -1,7 +1,6 @@
 """Whether a BLAS call is faster on the GPU, and from what size: by a system's model, a record, or both."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -31,7 +30,7 @@ from memorywall.simulate.offload.model import (
 from memorywall.workloads.blas import (
     ITERATIONS,
     LARGEST_DIMENSION,
-    Product,
+    BlasCall,
     Shape,
     blas_precision,
     shape_named,
@@ -237,7 +236,9 @@ class Verdict(_Answer):
             transfer_seconds=(self.transfer_seconds, simulated("s", "The part of that which is paid once")),
             pays_after=(self.pays_after or math.inf, simulated("1", "Fewest calls with which the GPU wins")),
         ).assign_attrs(
-            basis=" ".join(self.basis), fits=int(self.fits), memory_is_estimate=int(self.capacity.is_estimate)
+            basis=" ".join(self.basis),
+            exceeds_memory=int(not self.fits),
+            memory_is_estimate=int(self.capacity.is_estimate),
         )
 
     def to_text(self) -> str:
@@ -280,7 +281,7 @@ def threshold(sources: Sources, question: Question, shape: Shape, rule: Rule = "
     return Threshold(shape.op, question, platform, tuple(basis), shape, rule, least)
 
 
-def verdict(sources: Sources, question: Question, work: Product) -> Verdict:
+def verdict(sources: Sources, question: Question, work: BlasCall) -> Verdict:
     if sources.records_alone:
         raise InputError(f"a record holds only the sizes that it swept. {_NAME_A_GPU}")
     simulation = sources.simulation
@@ -338,10 +339,9 @@ def offload_threshold(
 
 
 def _sweep_squares(ask: Callable[..., Threshold | Verdict], **arguments: Any) -> "Results":
-    """The attributes cover every point: each distinct basis is a line, and `fits` means that all do."""
     from memorywall.answers.sweeping import sweep
 
-    sources_of, attributes = cache(Sources), defaultdict[str, list[Any]](list)
+    sources_of = cache(Sources)
 
     def answer_at(
         op: str, calls: int, dtype: str, system: str, link: Any, transfer: str, memory: str, **sizes: int
@@ -350,15 +350,9 @@ def _sweep_squares(ask: Callable[..., Threshold | Verdict], **arguments: Any) ->
         route = Route(_checked("transfer", transfer), _checked("memory", memory))
         question = Question(blas_precision(dtype), whole_size("calls", calls), route, None)
         link = f"{link} B/s" if isinstance(link, Real) else link and str(link)
-        dataset = ask(sources_of(system, link=link), question, shape, **sizes).to_xarray()
-        for name, value in dataset.attrs.items():
-            if value not in attributes[name]:
-                attributes[name].append(value)
-        return dataset
+        return ask(sources_of(system, link=link), question, shape, **sizes).to_xarray()
 
-    results = sweep(answer_at, **arguments)
-    combine: dict[str, Callable[..., Any]] = {"basis": "\n".join, "fits": min, "memory_is_estimate": max}
-    return results.assign_attrs({name: combine[name](values) for name, values in attributes.items()})
+    return sweep(answer_at, **arguments)
 
 
 def _checked(argument: str, value: str) -> str:
@@ -425,7 +419,7 @@ def _read_record(folder: Path) -> tuple[OffloadTimes, Platform]:
 
 def _recorded_sweep(
     times: OffloadTimes, question: Question, shape: Shape
-) -> tuple[Times, dict[int, Product]]:
+) -> tuple[Times, dict[int, BlasCall]]:
     if question.library and question.library not in times.cpu:
         raise InputError(f"unknown library {question.library!r}. {suggest(question.library, times.cpu)}")
     if question.iterations not in ITERATIONS:

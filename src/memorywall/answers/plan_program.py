@@ -22,9 +22,9 @@ from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
 from memorywall.records.program_file import TorchProgram
-from memorywall.simulate.kernels.transfers import PINNED_SHARE
 from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.prediction import predict_on
+from memorywall.simulate.transfers import PINNED_SHARE
 from memorywall.workloads.allocator import aligned
 from memorywall.workloads.aten.effects import traits_by_name
 from memorywall.workloads.aten.lowering import lowered

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from memorywall._base.errors import InputError
 from memorywall._base.parallel import in_parallel
 from memorywall.answers.text import with_progress
-from memorywall.hardware.all_reduce import route_of
 from memorywall.hardware.capacity import Capacity, capacity_of
 from memorywall.hardware.device import Device
 from memorywall.records.tables.table import Table, write_rows
@@ -18,6 +17,7 @@ from memorywall.records.tables.work import WorkTable
 from memorywall.simulate.machines.borrowing import describe_basis
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.prediction import arithmetic_of, predict_on
+from memorywall.simulate.transfers import route_of
 from memorywall.workloads.kernel import FieldError, Kernel
 from memorywall.workloads.models.step import Step
 
@@ -110,7 +110,7 @@ class TablePrediction:
         }
 
     def to_xarray(self) -> "Results":
-        from memorywall.answers.predictions import MEANINGS
+        from memorywall.answers.breakdown import MEANINGS
         from memorywall.answers.results import rows_answer, simulated
 
         meanings = {name: MEANINGS[name] for name in RowPrediction._fields if name in MEANINGS}

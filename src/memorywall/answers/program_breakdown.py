@@ -12,7 +12,7 @@ from memorywall.records.program_file import TorchProgram
 from memorywall.simulate.model import Cost
 from memorywall.workloads.aten.lowering import OperatorCall
 from memorywall.workloads.aten.recording import KINDS, views_in
-from memorywall.workloads.ops.host_copy import HostCopy
+from memorywall.workloads.ops.library import HostCopy
 
 _SHAPES_SHOWN = 3
 _LAYER_NUMBER = re.compile(r"(?<![^._])\d+\b")

@@ -1,8 +1,10 @@
 """`sweep`: one function over a grid of its arguments."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import product
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ import xarray as xr
 
 from memorywall._base import parallel
 from memorywall._base.errors import InputError
-from memorywall.answers.predictions import MEANINGS, prediction_values
+from memorywall.answers.breakdown import MEANINGS, prediction_values
 from memorywall.answers.results import Results
 from memorywall.hardware.device import Device
 from memorywall.simulate.prediction import Prediction, predict
@@ -44,18 +46,34 @@ def sweep(function: Callable[..., Any], /, *, in_parallel: bool | None = None, *
     is_shared = function is predict if in_parallel is None else in_parallel
     over = parallel.in_parallel if is_shared else map
     answers = list(over(answer_at, product(*map(range, shape))))
-    first, coordinates = answers[0]
-    if any(answer.keys() != first.keys() for answer, _ in answers):
+    first, coordinates, _ = answers[0]
+    if any(answer.keys() != first.keys() for answer, *_ in answers):
         raise InputError("the function returns other names at some points. Return the same ones at all.")
-    if any(not _are_same(own, coordinates) for _, own in answers):
+    if any(not _are_same(own, coordinates) for _, own, _ in answers):
         raise InputError("the function's results have other axes at some points. Call it in a loop.")
     if clash := axes.keys() & {*first, *(coordinates or ())}:
         raise InputError(f"{', '.join(sorted(clash))} is both an axis and a result. Rename one.")
     variables = {}
     for name, like in first.items():
-        stacked = np.stack([answer[name].values for answer, _ in answers])
+        stacked = np.stack([answer[name].values for answer, *_ in answers])
         variables[name] = (*axes, *like.dims), stacked.reshape(shape + like.values.shape), dict(like.attrs)
-    return Results(variables, coords={**labels, **(coordinates or {})})
+    caveats = _joined(attrs for *_, attrs in answers)
+    return Results(variables, coords={**labels, **(coordinates or {})}, attrs=caveats)
+
+
+def _joined(attributes: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
+    """Keeps each caveat of every point: distinct texts as lines, and the largest of an error or a flag."""
+    values = defaultdict[Any, list[Any]](list)
+    for point in attributes:
+        for name, value in point.items():
+            values[name].append(value)
+    joined: dict[Any, Any] = {}
+    for name, given in values.items():
+        if all(isinstance(value, str) for value in given):
+            joined[name] = "\n".join(filter(None, dict.fromkeys(given)))
+        elif all(isinstance(value, Real) for value in given):
+            joined[name] = np.max(given).item()
+    return joined
 
 
 class _Variable(NamedTuple):
@@ -66,7 +84,7 @@ class _Variable(NamedTuple):
     attrs: Mapping[Any, Any]
 
 
-_Variables = tuple[dict[Any, _Variable], xr.Coordinates | None]
+_Variables = tuple[dict[Any, _Variable], xr.Coordinates | None, Mapping[Any, Any]]
 
 
 def _are_same(one: xr.Coordinates | None, other: xr.Coordinates | None) -> bool:
@@ -76,22 +94,28 @@ def _are_same(one: xr.Coordinates | None, other: xr.Coordinates | None) -> bool:
 def _variables(answer: Any, function: Callable[..., Any]) -> _Variables:
     if isinstance(answer, Prediction):
         values = prediction_values(answer)
-        return {
-            name: _Variable(np.asarray(value), (), _PREDICTION_ATTRS.get(name, {}))
-            for name, value in values.items()
-        }, None
+        return (
+            {
+                name: _Variable(np.asarray(value), (), _PREDICTION_ATTRS.get(name, {}))
+                for name, value in values.items()
+            },
+            None,
+            {},
+        )
     if not isinstance(answer, Mapping):
         name = getattr(answer, "name", None) or getattr(function, "__name__", "")
         answer = {name if str(name).isidentifier() else "value": answer}
     if not isinstance(answer, xr.Dataset):
         if not any(isinstance(value, xr.DataArray) for value in answer.values()):
-            return {name: _scalar(name, value) for name, value in answer.items()}, None
+            return {name: _scalar(name, value) for name, value in answer.items()}, None, {}
         answer = xr.Dataset(answer)
     # A selection leaves its labels behind, and they differ from point to point.
     answer = answer.drop_vars([name for name, it in answer.coords.items() if not it.ndim])
-    return {
-        name: _Variable(it.values, it.dims, it.attrs) for name, it in answer.data_vars.items()
-    }, answer.coords
+    return (
+        {name: _Variable(it.values, it.dims, it.attrs) for name, it in answer.data_vars.items()},
+        answer.coords,
+        answer.attrs,
+    )
 
 
 def _scalar(name: str, value: Any) -> _Variable:

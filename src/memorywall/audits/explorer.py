@@ -226,7 +226,7 @@ def _model_rows(
     for context in (length for length in contexts if length <= model.max_context):
         prompt_seconds: dict[str, float] = {}
         for batch, gpu in product(batches, gpus):
-            precisions = gpu.product_precisions
+            precisions = gpu.matmul_precisions
             wide = next((dtype for dtype in ("bf16", "fp16") if dtype in precisions), "fp32")
             dtype, bits = {"16-bit": (wide, None), "fp8": ("fp8", None), "4-bit": (wide, 4)}[weights]
             if weights == "16-bit" and wide == "fp32":
@@ -235,8 +235,9 @@ def _model_rows(
             answer = answer_llm(step, machine_for(gpu))
             row = {"model": name, "weights": weights, "batch": batch, "context": context, "gpu": gpu.name}
             row |= {"arithmetic": dtype if dtype in precisions else wide, "bound_by": ""}
-            # The page has no third verdict, so a tower of unknown size is taken to fit.
-            row |= {"footprint_bytes": answer.footprint.total, "fits": answer.fits is not False}
+            if answer.fits is None:  # a tower of unknown size leaves it open
+                continue
+            row |= {"footprint_bytes": answer.footprint.total, "fits": answer.fits}
             if row["fits"]:
                 if gpu.name not in prompt_seconds:
                     single = answer_llm(replace(step, batch=1), answer.machine)

@@ -19,7 +19,7 @@ from memorywall.simulate.roofline import (
     roofline,
 )
 from memorywall.workloads.kernel import Kernel
-from memorywall.workloads.precision import ELEMENT_BYTES
+from memorywall.workloads.operand import ELEMENT_BYTES
 
 
 def audit(study: Study) -> None:

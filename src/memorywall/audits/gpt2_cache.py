@@ -12,9 +12,8 @@ from memorywall.calibrate.validation.holdout import held_out_steps
 from memorywall.calibrate.validation.score import counter_errors, time_errors, with_predictions
 from memorywall.compendium.study import Study, given, measured, published, simulated
 from memorywall.hardware.capacity import capacity_of
-from memorywall.hardware.catalogue import load_device, vary
+from memorywall.hardware.catalogue import gpgpusim_cards, load_device, vary
 from memorywall.hardware.device import Device
-from memorywall.hardware.virtual import gpgpusim_cards
 from memorywall.records.foreign.model_config import load_model
 from memorywall.records.recorded_work import steps_of
 from memorywall.simulate.breakdown import per_tensor

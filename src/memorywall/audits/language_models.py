@@ -4,9 +4,9 @@ import pandas as pd
 
 from memorywall.calibrate.validation.score import with_predictions
 from memorywall.compendium.study import Study, given, measured, simulated
-from memorywall.hardware.all_reduce import all_reduce_fits
 from memorywall.records.kinds import STEP_COLUMNS
 from memorywall.simulate.machines.borrowing import machine_for
+from memorywall.simulate.transfers import all_reduce_fits
 
 
 def audit(study: Study) -> None:

@@ -13,7 +13,7 @@ from memorywall.compendium.study import Study, given, measured, simulated
 from memorywall.hardware.system import link_named, load_system, system_names
 from memorywall.records.offload_times import OffloadTimes, Route, offload_times
 from memorywall.simulate.offload.model import MEASURED_SYSTEM, measured_model, model_of
-from memorywall.workloads.blas import ITERATIONS, Product, shape_named
+from memorywall.workloads.blas import ITERATIONS, BlasCall, shape_named
 
 _CALLS = given("1", "Calls on the same operands")
 _SQUARES = [shape_named(op, "square") for op in ("gemm", "gemv")]
@@ -147,7 +147,7 @@ def _constants(study: Study) -> None:
     ):
         study.add(name, value, simulated(units, f"{meaning}, as fitted"), shared=True)
 
-    work = Product("gemv", "fp64", 4096, 4096, 0)
+    work = BlasCall("gemv", "fp64", 4096, 4096, 0)
     rows = [
         (name, *model_of(load_system(name)).verdict(work, 1, Route())) for name in (MEASURED_SYSTEM, "gh200")
     ]

@@ -18,15 +18,15 @@ from memorywall.simulate.offload.host import CpuBlas, Runtime
 from memorywall.simulate.offload.model import (
     FIT_FILE,
     MEASURED_SYSTEM,
+    BlasCalls,
     CpuSide,
     GpuSide,
     OffloadModel,
-    Products,
     Residuals,
     as_stored,
     kernel_seconds,
 )
-from memorywall.workloads.blas import ITERATIONS, Product
+from memorywall.workloads.blas import ITERATIONS, BlasCall
 
 _CPU_START = CpuBlas(1e-7, 5e10, 5e10, 1e-5, 5e11, 1e3, 1e7, 5e11, 1.5e11)
 _RUNTIME_START = Runtime(1e-5, 1e-5, 1e-6, 3e-6, 5e-6, 3e10, 1e10, 1e10, 1e10, 4e6)
@@ -48,19 +48,19 @@ def _solve(start: tuple[float, ...], errors: Callable[[np.ndarray], np.ndarray])
     return list(map(float, np.exp(solution.x)))
 
 
-def by_routine(products: Iterable[Product]) -> dict[str, list[Product]]:
+def by_routine(products: Iterable[BlasCall]) -> dict[str, list[BlasCall]]:
     grouped = defaultdict(list)
     for work in sorted(products):
         grouped[work.routine].append(work)
     return grouped
 
 
-def _residuals(work: Products, ratios: np.ndarray) -> Residuals:
+def _residuals(work: BlasCalls, ratios: np.ndarray) -> Residuals:
     return Residuals(np.column_stack([work.dimensions, np.log(ratios).clip(-_MOST_RESIDUAL, _MOST_RESIDUAL)]))
 
 
-def _fit_routine(products: list[Product], times: Times, cpu: Cpu | None) -> tuple[CpuBlas, Residuals]:
-    work = Products.of(products)
+def _fit_routine(products: list[BlasCall], times: Times, cpu: Cpu | None) -> tuple[CpuBlas, Residuals]:
+    work = BlasCalls.of(products)
     measured = np.median(np.array([times[product] for product in products]) / ITERATIONS, axis=1)
 
     def ratios(values: Iterable[float]) -> np.ndarray:
@@ -82,7 +82,7 @@ def fit_cpu(times: dict[str, Times], cpu: Cpu | None = None) -> CpuSide:
 
 def fit_gpu(times: dict[Route, Times], gpu: Device, link: Interconnect) -> GpuSide:
     products = sorted(set.intersection(*map(set, times.values())))
-    work, kernels = Products.of(products), kernel_seconds(products, gpu)
+    work, kernels = BlasCalls.of(products), kernel_seconds(products, gpu)
     measured = {route: np.array([timed[call] for call in products]) for route, timed in times.items()}
     is_gemm = work.dimensions[:, 2] > 0
 
@@ -100,7 +100,7 @@ def fit_gpu(times: dict[Route, Times], gpu: Device, link: Interconnect) -> GpuSi
     per_call = np.maximum(once[:, -1] - once[:, 0], 1e-9) / (ITERATIONS[-1] - ITERATIONS[0])
     ratios = dict(zip(products, per_call / runtime.call_seconds(kernels, is_gemm), strict=True))
     residuals = {
-        name: _residuals(Products.of(alike), np.array([ratios[it] for it in alike]))
+        name: _residuals(BlasCalls.of(alike), np.array([ratios[it] for it in alike]))
         for name, alike in by_routine(products).items()
     }
     return GpuSide(gpu, link, runtime, residuals)

@@ -11,7 +11,7 @@ from memorywall.calibrate.offload import by_routine
 from memorywall.calibrate.validation.holdout import fold_of
 from memorywall.records.offload_times import OffloadTimes, Times
 from memorywall.simulate.offload.model import OffloadModel, Residuals, Rule, offload_threshold
-from memorywall.workloads.blas import ITERATIONS, SHAPES, Product, Shape
+from memorywall.workloads.blas import ITERATIONS, SHAPES, BlasCall, Shape
 
 # A notebook must explain every column that it stores, so a new one here would break those already written.
 _STUDIED_RULES: tuple[Rule, ...] = ("strict", "forgiving")
@@ -31,7 +31,7 @@ def with_faster_library(times: OffloadTimes) -> OffloadTimes:
     return OffloadTimes({**times.cpu, FASTER: best}, times.gpu)
 
 
-def sweep_of(times: Times, shape: Shape, dtype: str) -> dict[int, Product]:
+def sweep_of(times: Times, shape: Shape, dtype: str) -> dict[int, BlasCall]:
     """Returns a shape's recorded calls, by size. One alone, as 32 × 32 × 32 may be, is another shape's."""
     alike = (work for work in times if work[:2] == (shape.op, dtype))
     sweep = dict(sorted((size, work) for work in alike if (size := shape.size_of(work[2:]))))
@@ -39,7 +39,7 @@ def sweep_of(times: Times, shape: Shape, dtype: str) -> dict[int, Product]:
 
 
 def threshold_in(
-    cpu: Times, gpu: Times, sweep: dict[int, Product], iterations: int, rule: Rule
+    cpu: Times, gpu: Times, sweep: dict[int, BlasCall], iterations: int, rule: Rule
 ) -> int | None:
     column = ITERATIONS.index(iterations)
     both = {size: work for size, work in sweep.items() if work in cpu and work in gpu}
@@ -96,7 +96,7 @@ def without_residuals(model: OffloadModel) -> OffloadModel:
     return OffloadModel(replace(model.cpu, routines=routines), replace(model.gpu, residuals={}))
 
 
-def _only(times: OffloadTimes, wanted: set[Product]) -> OffloadTimes:
+def _only(times: OffloadTimes, wanted: set[BlasCall]) -> OffloadTimes:
     def kept(timed: Times) -> Times:
         return {work: seconds for work, seconds in timed.items() if work in wanted}
 

@@ -19,7 +19,6 @@ from memorywall.calibrate.fit.least_squares import ConstantSearch
 from memorywall.calibrate.validation.holdout import fold_of, held_out_kernels
 from memorywall.calibrate.validation.public import sampled, scored_sample
 from memorywall.calibrate.validation.score import mean_error
-from memorywall.hardware.all_reduce import ALL_REDUCE, AllReduceConstants, all_reduce_constants, route_of
 from memorywall.hardware.architecture import load_architecture
 from memorywall.hardware.catalogue import load_device
 from memorywall.hardware.constants import ChipTiming, FamilyTiming, FitBounds, bounds_of
@@ -29,8 +28,14 @@ from memorywall.records.foreign.public_tables import TABLES, read_all_reduce, re
 from memorywall.records.recorded_work import kernels_of
 from memorywall.simulate.kernels.run import kernel_run, lone_flow
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
-from memorywall.simulate.kernels.transfers import all_reduce_seconds
 from memorywall.simulate.machines.machine import Machine
+from memorywall.simulate.transfers import (
+    ALL_REDUCE,
+    AllReduceConstants,
+    all_reduce_constants,
+    all_reduce_seconds,
+    route_of,
+)
 
 _ALL_REDUCE_CARDS = ("h100-sxm", "a100-sxm-80gb", "b200", "l40s")
 _LEAST_ALL_REDUCE = AllReduceConstants(1e-6, 0, 0.05, -0.5, 0, 1e-6)

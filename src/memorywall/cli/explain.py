@@ -42,7 +42,7 @@ def explain(
     ] = None,
     dtype: DtypeOption = "fp32",
     layout: Annotated[str, typer.Option(help="NN, NT, TN or TT for gemm; NN or TN for gemv.")] = "NN",
-    batch: Annotated[int, typer.Option(help="Products in a batched gemm, or heads in attention.")] = 1,
+    batch: Annotated[int, typer.Option(help="Matmuls in a batched gemm, or heads in attention.")] = 1,
     group: Annotated[int, typer.Option(help="Query heads for each key-value head, in attention.")] = 1,
     causal: Annotated[bool | None, typer.Option(help="For attention. Left out, it is so when M = N.")] = None,
     cache: CacheOption = CacheMode.warm,

@@ -78,7 +78,7 @@ def offload(
         verdict,
     )
     from memorywall.records.offload_times import Route
-    from memorywall.workloads.blas import blas_precision, product_of, shape_named
+    from memorywall.workloads.blas import blas_call_of, blas_precision, shape_named
 
     if sizes and (shape or export):
         raise InputError("--shape and --export are for a sweep. Give them without sizes.")
@@ -89,7 +89,7 @@ def offload(
             dtype, iterations, Route(transfer.value, memory.value), library and library.lower()
         )
         if sizes:
-            answer: Verdict | Threshold = verdict(sources, question, product_of(op.value, dtype, sizes))
+            answer: Verdict | Threshold = verdict(sources, question, blas_call_of(op.value, dtype, sizes))
         elif export:
             path = str(export_sweep(sources, question, shape_named(op.value, shape or "square"), export))
             return print(json.dumps({"file": path}) if as_json else path)

@@ -14,7 +14,7 @@ from memorywall.compendium.dependencies import files_named
 from memorywall.hardware.catalogue import device_names, load_device
 from memorywall.hardware.device import Device
 from memorywall.hardware.system import gpu_files, load_system, system_names
-from memorywall.workloads.precision import precision_named
+from memorywall.workloads.operand import precision_named
 
 # The workflow sets these for each job.
 JOB_KEYS = ("device", "records", "output")

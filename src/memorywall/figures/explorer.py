@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from IPython.display import HTML
 
-from memorywall.answers.bounds import BOUNDS
+from memorywall.answers.text import BOUNDS
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import devices_shown
 from memorywall.figures.style import device_colour

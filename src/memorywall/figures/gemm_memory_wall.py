@@ -9,7 +9,7 @@ import xarray as xr
 from memorywall.compendium.dataset import read_table
 from memorywall.figures.chart import Axis, Chart, devices_shown
 from memorywall.figures.style import GREY, device_colour, series_colours
-from memorywall.workloads.precision import ELEMENT_BYTES
+from memorywall.workloads.operand import ELEMENT_BYTES
 
 _CALLS = {"gemm": "matrix × matrix", "gemv": "matrix × vector", "axpy": "vector + vector"}
 _RATE = Axis("Rate", "FLOP/s")

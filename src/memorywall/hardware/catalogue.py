@@ -1,4 +1,4 @@
-"""Devices by catalogue name, or from a user's YAML file, which may extend a catalogue entry."""
+"""The catalogue of devices: loading one, varying it, and finding the stand-in for a compute capability."""
 
 import os
 import re
@@ -194,3 +194,69 @@ def explain_errors(file: YamlFile, errors: list[ErrorDetails], if_missing: str) 
         wanted, wanted
     )
     return file.error(key, f"must be {wanted}, not {str(error['input'])[:40]!r}.")
+
+
+# From each compute capability on: the architecture, and the catalogue's card with the most similar SM.
+_RELATIVES = {
+    0: ("tesla", "p100-sxm"),
+    20: ("fermi", "p100-sxm"),
+    30: ("kepler", "p100-sxm"),
+    50: ("maxwell", "p100-sxm"),
+    60: ("pascal", "p100-sxm"),
+    70: ("volta", "v100-pcie-32gb"),
+    75: ("turing", "t4"),
+    80: ("ampere", "a100-sxm-40gb"),
+    86: ("ampere", "rtx-3090"),
+    87: ("ampere", "jetson-agx-orin-64gb"),
+    89: ("ada", "rtx-4090"),
+    90: ("hopper", "h100-sxm"),
+    100: ("blackwell", "b200"),
+    120: ("blackwell-rtx", "rtx-5090"),
+}
+
+
+def relative_of(capability: int) -> tuple[str, Device]:
+    """Returns the architecture and the stand-in for a compute capability, with 8.6 written 86."""
+    architecture, name = _RELATIVES[max(since for since in _RELATIVES if since <= capability)]
+    return architecture, load_device(name)
+
+
+def platform_of(device: Device) -> tuple[str, int]:
+    """Returns PyTorch's runtime on the device, and its capability. An unknown GPU counts as an H100."""
+    if device.kind == "cpu":
+        return "cpu", 0
+    if device.architecture.startswith(("cdna", "rdna")):
+        return "rocm", {"cdna3": 94, "cdna4": 95}.get(device.architecture, 90)
+    known = [since for since, (architecture, _) in _RELATIVES.items() if architecture == device.architecture]
+
+    def distance(capability: int) -> tuple[float, bool]:
+        """Ampere's chips differ in their shared memory, and in whether they share DRAM with the host."""
+        relative = relative_of(capability)[1]
+        gap = abs(relative.shared_memory_per_sm - device.shared_memory_per_sm)
+        return gap, relative.can_have_peers != device.can_have_peers
+
+    return "cuda", min(known, key=distance, default=90)
+
+
+def gpgpusim_cards() -> list[Device]:
+    """Returns GPGPU-Sim's SM7_QV100 and SM75_RTX2060, with their SMs, clocks, L2s and DRAM bandwidths.
+
+    The rest comes from the catalogue's card of the same architecture, with rates scaled by SMs and clock.
+    """
+    return [
+        _configured("v100-pcie-32gb", "virtual V100", 80, 1132e6, 870e9, slices=64, sets=32, ways=24),
+        _configured("t4", "virtual RTX 2060", 30, 1365e6, 336e9, slices=24, sets=64, ways=16),
+    ]
+
+
+def _configured(
+    base: str, name: str, sms: int, clock: float, bandwidth: float, slices: int, sets: int, ways: int
+) -> Device:
+    return vary(
+        base,
+        name=name,
+        sms=sms,
+        clock=clock,
+        l2={"capacity": slices * sets * ways * 128, "ways": ways},
+        dram={"bandwidth": bandwidth},
+    )

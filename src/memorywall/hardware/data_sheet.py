@@ -52,7 +52,7 @@ def with_scaled_totals(values: dict[str, Any], parent: Device) -> dict[str, Any]
     """
     size = _figure(values, "sms", None, parent.sms) / parent.sms
     speed = size * (_figure(values, "clock", "frequency", parent.clock) / parent.clock)
-    scales = {f"peak.{dtype}": speed for dtype in parent.product_precisions} | {"l1.bandwidth": speed}
+    scales = {f"peak.{dtype}": speed for dtype in parent.matmul_precisions} | {"l1.bandwidth": speed}
     if parent.kind == "cpu":
         scales |= {"l2.capacity": size, "l2.bandwidth": speed}
     totals = {key: value * scales[key] for key, value, _ in parent.figures() if scales.get(key, 1) != 1}

@@ -242,21 +242,21 @@ class Device(Section):
     @property
     def precisions(self) -> tuple[str, ...]:
         """Lists the precisions in which any op can run, which leaves out fp8 and fp4."""
-        return tuple(dtype for dtype in self.product_precisions if dtype in ELEMENT_BYTES)
+        return tuple(dtype for dtype in self.matmul_precisions if dtype in ELEMENT_BYTES)
 
     @property
-    def product_precisions(self) -> tuple[str, ...]:
+    def matmul_precisions(self) -> tuple[str, ...]:
         return tuple(dtype for dtype in Peak.model_fields if getattr(self.peak, dtype) is not None)
 
     def peak_flops(self, dtype: str) -> float:
         """Returns the dense peak in FLOP/s."""
         if dtype not in PRECISION_BYTES:
             raise InputError(
-                f"Unknown precision {dtype!r}. {self.name} has {', '.join(self.product_precisions)}."
+                f"Unknown precision {dtype!r}. {self.name} has {', '.join(self.matmul_precisions)}."
             )
         rate: float | None = getattr(self.peak, dtype)
         if rate is None:
-            raise InputError(f"{self.name} has no {dtype}. Choose from {', '.join(self.product_precisions)}.")
+            raise InputError(f"{self.name} has no {dtype}. Choose from {', '.join(self.matmul_precisions)}.")
         return rate
 
     def figures(self) -> Iterator[tuple[str, float, Dimension | None]]:

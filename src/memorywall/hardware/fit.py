@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypedDict
 
+from memorywall._base.atomic import atomic_write
 from memorywall.hardware.architecture import KernelFamily, load_architecture
 from memorywall.hardware.constants import ChipConstants, FamilyConstants, MeasuredRates, SustainedPower
 
@@ -129,9 +130,9 @@ def save_fit(fit: Fit, folder: Path = FITS) -> Path:
 
 
 def write_constants(path: Path, stored: dict[str, Any]) -> Path:
-    draft = path.with_suffix(".draft")
-    draft.write_text(_layout(stored) + "\n", encoding="utf-8")
-    return draft.replace(path)
+    with atomic_write(path) as draft:
+        draft.write_text(_layout(stored) + "\n", encoding="utf-8")
+    return path
 
 
 def _layout(value: Any, indent: str = "") -> str:

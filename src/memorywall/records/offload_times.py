@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from memorywall.workloads.blas import ITERATIONS, Product
+from memorywall.workloads.blas import ITERATIONS, BlasCall
 
 GPU_LIBRARY = "cublas"
 
@@ -41,7 +41,7 @@ class Route(NamedTuple):
 
 
 # Seconds for each count in ITERATIONS.
-Times = dict[Product, tuple[float, ...]]
+Times = dict[BlasCall, tuple[float, ...]]
 
 
 class OffloadTimes(NamedTuple):
@@ -55,12 +55,12 @@ def offload_times(record: pd.DataFrame) -> OffloadTimes:
     Names are in lower case, as `--library` is read.
     """
     counts = record.groupby("library")["threads"].nunique()
-    runs: dict[str | Route, dict[Product, list[TimedLoop]]] = defaultdict(lambda: defaultdict(list))
-    columns = ["library", "threads", "transfer", "memory", "calls", "seconds", *Product._fields]
+    runs: dict[str | Route, dict[BlasCall, list[TimedLoop]]] = defaultdict(lambda: defaultdict(list))
+    columns = ["library", "threads", "transfer", "memory", "calls", "seconds", *BlasCall._fields]
     several = set(counts.index[counts > 1])
     for library, threads, transfer, memory, calls, seconds, *work in record[columns].to_numpy(object):
         name = (f"{library}-{threads}" if library in several else library).lower()
-        runs[name if transfer == "none" else Route(transfer, memory)][Product(*work)].append(
+        runs[name if transfer == "none" else Route(transfer, memory)][BlasCall(*work)].append(
             TimedLoop(calls, seconds)
         )
     times = OffloadTimes({}, {})

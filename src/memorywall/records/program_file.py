@@ -8,8 +8,8 @@ from typing import Any
 
 from memorywall._base.errors import InputError
 from memorywall.hardware.capacity import capacity_of
+from memorywall.hardware.catalogue import platform_of
 from memorywall.hardware.device import Device
-from memorywall.hardware.relatives import platform_of
 from memorywall.records.call_seconds import CallSeconds
 from memorywall.records.json_file import check_format, fields, listed, write_document
 from memorywall.workloads.aten import convolutions
@@ -72,7 +72,7 @@ class TorchProgram(Program):
     def on(self, device: Device) -> "TorchProgram":
         """The program as PyTorch runs it on that device, with that device's kernels and workspaces."""
         if not self.captured:
-            return self.within(device.product_precisions)
+            return self.within(device.matmul_precisions)
         platform, capacity = Platform(*platform_of(device)), capacity_of(device)
         program = self._variant(platform, math.inf)
         has_convolutions = any(
@@ -81,7 +81,7 @@ class TorchProgram(Program):
         if has_convolutions and program.lowering and not capacity.holds(program.footprint.total):
             lean = self._variant(platform, capacity.usable - program.lowering.library_bytes)
             program = lean if capacity.holds(lean.footprint.total) else program
-        return program.within(device.product_precisions)
+        return program.within(device.matmul_precisions)
 
     def _variant(self, platform: Platform, room: float) -> "TorchProgram":
         if (platform, room) not in self._variants:

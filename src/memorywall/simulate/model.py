@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from memorywall._base.compiling.formulas import Numbers, maximum
-from memorywall.hardware.all_reduce import all_reduce_constants, route_of
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.hardware.constants import SustainedPower
 from memorywall.simulate.kernels.run import KernelRun, kernel_run
@@ -17,14 +16,19 @@ from memorywall.simulate.kernels.timing import (
     kernel_times,
     total_seconds,
 )
-from memorywall.simulate.kernels.transfers import all_reduce_seconds, host_copy_seconds
 from memorywall.simulate.machines.factors import calibrated
 from memorywall.simulate.machines.machine import Machine, remembered
 from memorywall.simulate.memory.residency import CacheModel, horizon
 from memorywall.simulate.memory.reuse import READ_ONCE, Use
-from memorywall.simulate.memory.traffic import Passage, Traffic
+from memorywall.simulate.memory.traffic import CacheReplay, Traffic
+from memorywall.simulate.transfers import (
+    all_reduce_constants,
+    all_reduce_seconds,
+    host_copy_seconds,
+    route_of,
+)
 from memorywall.workloads.kernel import Kernel
-from memorywall.workloads.ops.host_copy import HostCopy
+from memorywall.workloads.ops.library import HostCopy
 from memorywall.workloads.program import Call, Tensor
 
 
@@ -72,7 +76,7 @@ class Cost:
     times: Times
     seconds: float
     bound_by: str
-    passage: Passage = field(compare=False, repr=False)
+    passage: CacheReplay = field(compare=False, repr=False)
     place: int = field(compare=False, repr=False)  # in the passage
 
     @property
@@ -118,7 +122,7 @@ def simulate(
     if other_bytes:
         passage = _passage_among_others(tensors, uses, machine.cache, other_bytes)
     else:
-        passage = Passage(tensors, uses, machine.cache, warm_from, isolated, code_bytes)
+        passage = CacheReplay(tensors, uses, machine.cache, warm_from, isolated, code_bytes)
     costs = []
     timed: dict[tuple[int, Flow, bool], tuple[Times, float, str]] = {}
     for place, (call, run, flow) in enumerate(zip(calls, runs, passage.flows, strict=True)):
@@ -135,7 +139,7 @@ def simulate(
 
 def _passage_among_others(
     tensors: Sequence[Sequence[Tensor]], uses: Sequence[Sequence[Use]], cache: CacheModel, other_bytes: int
-) -> Passage:
+) -> CacheReplay:
     """One sweep stands for the other work. The last call pays for the write-backs that the sweep forces."""
     own = [pair for of_call in zip(tensors, uses, strict=True) for pair in zip(*of_call, strict=True)]
     # The others are taken to lie in both partitions of L2 as much as these operands do.
@@ -143,7 +147,7 @@ def _passage_among_others(
     others = Tensor(
         "others", max(it.address + it.bytes for it, _ in own), min(other_bytes, int(2 * horizon(cache)))
     )
-    passage = Passage(
+    passage = CacheReplay(
         [*tensors, [others]], [*uses, [READ_ONCE._replace(both_sides=both_sides)]], cache, warm_from=0
     )
     written = passage.flows[-2].dram_write + passage.flows.pop().dram_write

@@ -108,7 +108,7 @@ def predict_on(
     if hasattr(work, "on"):  # a `TorchProgram`. Importing that class would slow every command's start.
         work = work.on(machine.device)
     elif isinstance(work, Step | Program):
-        work = work.within(machine.device.product_precisions)
+        work = work.within(machine.device.matmul_precisions)
     program = Program.of(work)
     for dtype in program.precisions:
         machine.device.peak_flops(dtype)  # refuses a precision that the device lacks
@@ -149,7 +149,7 @@ def predict_on(
 
 def arithmetic_of(work: Kernel | Step, device: Device) -> str:
     """Returns the precision that the device must have to run the work."""
-    return work.within(device.product_precisions).wide_dtype if isinstance(work, Step) else work.dtype
+    return work.within(device.matmul_precisions).wide_dtype if isinstance(work, Step) else work.dtype
 
 
 def _expected_error(program: Program, costs: list[Cost], machine: Machine, load: str) -> float | None:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from memorywall._base.errors import InputError, suggest
 from memorywall._base.units import ELEMENT_BYTES
 from memorywall.workloads.kernel import FieldError, Kernel, op_named, precision_field, whole_size
-from memorywall.workloads.precision import precision_named
+from memorywall.workloads.operand import precision_named
 
 ITERATIONS = (1, 8, 32, 64, 128)
 LARGEST_DIMENSION = 4096
 
 
-class Product(NamedTuple):
+class BlasCall(NamedTuple):
     """A BLAS call is column-major C[m,n] = A[m,k] B[k,n], or y[m] = A[m,n] x[n] with k = 0."""
 
     op: str
@@ -70,8 +70,8 @@ class Shape(NamedTuple):
         m, n, k = (32 if times is None else times * size for times in self.multiples)
         return m, n, k
 
-    def product(self, dtype: str, size: int) -> Product:
-        return Product(self.op, dtype, *self.dimensions(size))
+    def product(self, dtype: str, size: int) -> BlasCall:
+        return BlasCall(self.op, dtype, *self.dimensions(size))
 
     def size_of(self, dimensions: tuple[int, int, int]) -> int | None:
         """Returns the d at which this shape has those dimensions, if there is one."""
@@ -119,12 +119,12 @@ def blas_precision(given: str) -> str:
     return dtype
 
 
-def product_of(op: str, dtype: str, sizes: Sequence[int]) -> Product:
+def blas_call_of(op: str, dtype: str, sizes: Sequence[int]) -> BlasCall:
     names = op_named(op).sizes
     if len(sizes) != len(names):
         raise InputError(f"{op} takes the sizes {' '.join(names).upper()}, or none for a threshold.")
     m, n, *k = map(whole_size, names, sizes)
-    return Product(op, dtype, m, n, k[0] if k else 0)
+    return BlasCall(op, dtype, m, n, k[0] if k else 0)
 
 
 # `gemv_t` multiplies by the transpose.

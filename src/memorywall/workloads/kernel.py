@@ -8,11 +8,10 @@ from typing import Any
 
 from memorywall._base.errors import InputError, suggest
 from memorywall._base.units import NARROW_BYTES, PRECISION_BYTES
-from memorywall.workloads.operand import STORED_PRECISIONS, Operand, Stored, is_storable
+from memorywall.workloads.operand import STORED_PRECISIONS, Operand, Stored, is_storable, precision_named
 from memorywall.workloads.ops import OPS
+from memorywall.workloads.ops.matmul import Gemm, Matmul
 from memorywall.workloads.ops.op import UNMEASURED, Op
-from memorywall.workloads.ops.products import Gemm, Matmul
-from memorywall.workloads.precision import precision_named
 
 MAX_DIMENSION = 2**40
 # What a record says of a kernel.

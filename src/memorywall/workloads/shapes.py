@@ -229,7 +229,7 @@ SUSTAINED_FAMILIES = {
     "decode": (5, _decode),
     "prefill": (10, _prefill),
 }
-PRODUCT_FAMILIES = {
+MATMUL_FAMILIES = {
     **{name: family for name, family in BLAS_FAMILIES.items() if name != "axpy"},
     "linear": (16, _linear),
     "logits": (2, _logits),

@@ -1,6 +1,6 @@
 import pytest
 
-from memorywall.plan.derived import resident_plan
+from memorywall.plan.planner import resident_plan
 from memorywall.plan.problem import LinkRates, Problem
 from memorywall.plan.replay import replay
 from memorywall.records.graph_file import Link

@@ -20,7 +20,7 @@ from memorywall.simulate.kernels.features import Estimate, Network, estimated, r
 from memorywall.simulate.kernels.ranking import SHORTLIST
 from memorywall.simulate.kernels.tiling import JOINS, Tiling, figures_of
 from memorywall.simulate.machines.machine import Machine
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 # Given the outputs: the loss, and its gradient with respect to each.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]

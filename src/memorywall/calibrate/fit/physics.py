@@ -27,7 +27,7 @@ from memorywall.simulate.kernels.choice import choose
 from memorywall.simulate.kernels.run import KernelRun, kernel_run, lone_flow
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.machines.machine import Machine
-from memorywall.simulate.memory.traffic import Passage
+from memorywall.simulate.memory.traffic import CacheReplay
 from memorywall.simulate.model import clock_stretch, joules_of, stretched
 from memorywall.simulate.prediction import predict_on
 from memorywall.workloads.program import Program
@@ -69,7 +69,7 @@ def traffic_search(fit: Fit, cards: Sequence[RecordedCard]) -> ConstantSearch:
         for card, operands in zip(cards, tensors, strict=True):
             runs = runs_on(card, machine := card.machine(trial))
             code_bytes = [machine.constants(run.work.family).code_bytes for run in runs]
-            passage = Passage(operands, [run.uses for run in runs], machine.cache, None, True, code_bytes)
+            passage = CacheReplay(operands, [run.uses for run in runs], machine.cache, None, True, code_bytes)
             predicted += [attrgetter(*_COUNTERS)(traffic) for traffic in passage.traffic]
         return (weights * np.log((predicted + floors) / (measured + floors))).ravel()
 

@@ -111,7 +111,7 @@ def _covered(fitted: pd.DataFrame, device: Device) -> list[str]:
     # Factors from one precision make another worse, but bf16 and fp16 run on the same kernels.
     timed, halves = set(fitted["dtype"]), {"bf16", "fp16"}
     return [
-        dtype for dtype in device.product_precisions if dtype in timed or (dtype in halves and timed & halves)
+        dtype for dtype in device.matmul_precisions if dtype in timed or (dtype in halves and timed & halves)
     ]
 
 

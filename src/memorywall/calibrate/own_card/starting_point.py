@@ -25,9 +25,8 @@ from memorywall.calibrate.own_card.measurements import (
 )
 from memorywall.calibrate.validation.score import with_predictions
 from memorywall.hardware.capacity import capacity_of
-from memorywall.hardware.catalogue import device_names, load_device
+from memorywall.hardware.catalogue import device_names, load_device, relative_of
 from memorywall.hardware.device import Device
-from memorywall.hardware.relatives import relative_of
 from memorywall.records.recorded_work import kernels_of
 from memorywall.simulate.machines.borrowing import machine_for
 
@@ -79,7 +78,7 @@ def _described(record: Mapping[str, Any], folder: Path) -> Device:
     benchmarks = read_microbenchmarks(folder, with_estimates(relative, stated))
     stated |= {key: float(f"{value:.3g}") for key, value in _measured(benchmarks) if value}
     scale = machine["sms"] * stated.get("clock", relative.clock) / (relative.sms * relative.clock)
-    lent = {f"peak.{dtype}": relative.peak_flops(dtype) * scale for dtype in relative.product_precisions}
+    lent = {f"peak.{dtype}": relative.peak_flops(dtype) * scale for dtype in relative.matmul_precisions}
     lent |= {f"{level}.bandwidth": getattr(relative, level).bandwidth * scale for level in ("l1", "l2")}
     if rated := _rated_bandwidth(record, benchmarks):
         stated["dram.bandwidth"] = rated
@@ -184,7 +183,7 @@ def _start_from_device(
 
 def _rows_for(device: Device, measured: CardMeasurements) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     kernels = measured.kernels
-    usable, notes = kernels["dtype"].isin(device.product_precisions), []
+    usable, notes = kernels["dtype"].isin(device.matmul_precisions), []
     if not usable.all():
         lack = f"{device.name} has no {' or '.join(kernels['dtype'][~usable].unique())}"
         if not usable.any():
@@ -240,7 +239,7 @@ def _start_from_timings(measured: CardMeasurements) -> Start:
     fitted, held_out = split(measured.kernels, measured.source)
     precisions = set(measured.kernels["dtype"])
     gpus = [card for card in map(load_device, device_names()) if card.kind == "gpu"]
-    cards = [card for card in gpus if precisions <= set(card.product_precisions)]
+    cards = [card for card in gpus if precisions <= set(card.matmul_precisions)]
     fastest = {f"peak.{dtype}": max(card.peak_flops(dtype) for card in cards) for dtype in precisions}
     fastest["dram.bandwidth"] = max(card.dram.bandwidth for card in cards)
     fastest["l2.capacity"] = max(card.l2.capacity for card in cards)

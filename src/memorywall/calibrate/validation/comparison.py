@@ -20,7 +20,7 @@ from memorywall.workloads.kernel import Kernel
 
 def held_out(records: pd.DataFrame, machine: Machine) -> pd.DataFrame:
     """Returns the rows that no fit may see, in the precisions that the device has a peak for."""
-    return records[held_out_kernels(records) & records["dtype"].isin(machine.device.product_precisions)]
+    return records[held_out_kernels(records) & records["dtype"].isin(machine.device.matmul_precisions)]
 
 
 def compare_times(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:

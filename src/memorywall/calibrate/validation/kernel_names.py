@@ -7,7 +7,7 @@ from typing import Any
 from memorywall.hardware.architecture import Architecture
 from memorywall.simulate.kernels.tiling import NONE, REDUCE, SERIAL, STREAM, Tiling, cluster_grid
 from memorywall.workloads.kernel import Kernel
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 # cuBLAS is column-major, so what it calls M is usually our n.
 _NVJET = re.compile(r"nvjet_(?:sm\d+_)?[a-z]+_(\d+)x(\d+)_(\d+)x\d+_(\d+)x(\d+)_")

@@ -11,7 +11,7 @@ import numpy as np
 from memorywall._base.errors import InputError
 from memorywall.measure.harness.native import CallLoop, address_of
 from memorywall.measure.harness.provenance import usable_cores
-from memorywall.workloads.blas import Product
+from memorywall.workloads.blas import BlasCall
 
 _ROUTINES = ("sgemm", "dgemm", "sgemv", "dgemv")
 
@@ -78,7 +78,7 @@ def _torch_blas() -> CpuLibrary:
 class FortranScript(CallLoop):
     """A loop of one BLAS call. It holds the scalars, in 64 bits to suit either width of integer."""
 
-    def __init__(self, library: CpuLibrary, product: Product, operands: list[np.ndarray]) -> None:
+    def __init__(self, library: CpuLibrary, product: BlasCall, operands: list[np.ndarray]) -> None:
         self._integers = np.array([ord("N"), product.m, product.n, product.k, 1], np.int64)
         self._reals = np.array([1, 0], operands[0].dtype)
         plain, m, n, k, step = (self._integers[i:].ctypes.data for i in range(5))

@@ -8,7 +8,7 @@ import torch
 from memorywall.measure.harness.libraries import cublas
 from memorywall.measure.harness.native import CallLoop, NativeCall, address_of
 from memorywall.measure.harness.protocol import use_side_stream
-from memorywall.workloads.blas import Product
+from memorywall.workloads.blas import BlasCall
 
 
 class Gpu:
@@ -23,13 +23,13 @@ class Gpu:
         self._driver = ctypes.CDLL("libcuda.so.1")
         self._handle, self._stream = torch.cuda.current_blas_handle(), torch.cuda.current_stream().cuda_stream
 
-    def erase(self, product: Product) -> None:
+    def erase(self, product: BlasCall) -> None:
         """Zeroes the operands, so that a result cannot be left over from an earlier run."""
         for tensor, count in zip(self._device, product.elements, strict=True):
             tensor[:count].zero_()
         torch.cuda.synchronize()
 
-    def script(self, product: Product, transfer: str, host: list[np.ndarray]) -> CallLoop:
+    def script(self, product: BlasCall, transfer: str, host: list[np.ndarray]) -> CallLoop:
         ends = list(zip(self._device, host, product.operand_bytes, strict=True))
         fetch = [
             self._driver_call("cuMemcpyHtoDAsync_v2", on.data_ptr(), off.ctypes.data, n)
@@ -50,7 +50,7 @@ class Gpu:
     def _driver_call(self, symbol: str, *arguments: int) -> NativeCall:
         return (address_of(self._driver, symbol), *arguments, self._stream)
 
-    def _cublas_call(self, product: Product) -> NativeCall:
+    def _cublas_call(self, product: BlasCall) -> NativeCall:
         function = address_of(cublas().symbols, f"cublas{product.routine.capitalize()}_v2")
         a, b, c = (tensor.data_ptr() for tensor in self._device)
         one, zero, plain = self._reals.ctypes.data, self._reals[1:].ctypes.data, 0

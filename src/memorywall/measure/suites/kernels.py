@@ -17,7 +17,7 @@ from memorywall.workloads.shapes import (
     ATTENTION_FAMILIES,
     BLAS_FAMILIES,
     FUSED_FAMILIES,
-    PRODUCT_FAMILIES,
+    MATMUL_FAMILIES,
     SUSTAINED_FAMILIES,
     TRANSFORMER_FAMILIES,
     VARIANT_FAMILIES,
@@ -105,7 +105,7 @@ def choices_jobs(options: SuiteOptions) -> list[Job]:
     """Records which kernels cuBLAS picks for matmuls of random shapes, with no timing."""
     from memorywall.measure.subjects.timings import measure_choices
 
-    cases = drawn_cases(PRODUCT_FAMILIES, options.count, options)
+    cases = drawn_cases(MATMUL_FAMILIES, options.count, options)
     return [Job("choices", "kernel_choices", cases, measure_choices)]
 
 

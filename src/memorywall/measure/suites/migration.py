@@ -15,8 +15,7 @@ from memorywall._base.errors import InputError
 from memorywall.measure.harness.job import Job, Result, Skipped, SuiteOptions
 from memorywall.measure.harness.provenance import host_memory_bytes, usable_cores
 from memorywall.measure.subjects import task_programs
-from memorywall.plan.derived import resident_plan
-from memorywall.plan.planner import make_plan
+from memorywall.plan.planner import make_plan, resident_plan
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
 from memorywall.records.recorder import Case

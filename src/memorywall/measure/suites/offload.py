@@ -19,7 +19,7 @@ from memorywall.measure.subjects.cpu_blas import CpuLibrary, FortranScript, find
 from memorywall.records.offload_times import GPU_LIBRARY, TimedLoop, seconds_for
 from memorywall.records.recorder import Case
 from memorywall.simulate.offload.model import offload_threshold
-from memorywall.workloads.blas import ITERATIONS, LARGEST_DIMENSION, SHAPES, Product, Shape, shapes_of
+from memorywall.workloads.blas import ITERATIONS, LARGEST_DIMENSION, SHAPES, BlasCall, Shape, shapes_of
 
 if TYPE_CHECKING:
     from memorywall.measure.subjects.gpu_blas import Gpu
@@ -128,7 +128,7 @@ class _Operands:
             sizes = finer_sizes(timings, _thresholds(timings, self._sides), count)
         return timings
 
-    def _checked_script(self, work: Product, side: Side) -> CallLoop | Skipped:
+    def _checked_script(self, work: BlasCall, side: Side) -> CallLoop | Skipped:
         host = self._gpu.pinned if side.memory == "pinned" else self._pageable
         if side.library == GPU_LIBRARY:
             self._gpu.erase(work)
@@ -143,7 +143,7 @@ class _Operands:
         return script
 
 
-def _reference(work: Product, host: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, float]:
+def _reference(work: BlasCall, host: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, float]:
     """Returns the places of some entries of the result, their float64 values, and their usual size."""
     m, n, k = (work.m, work.n, work.k) if work.op == "gemm" else (work.m, 1, work.n)
     rows, columns = (np.linspace(0, size - 1, _SAMPLED).astype(int) for size in (m, n))

@@ -12,10 +12,9 @@ from memorywall._base.errors import InputError, note
 from memorywall._base.text_file import read_text
 from memorywall._base.units import SECTOR_BYTES, format_quantity
 from memorywall.hardware.architecture import load_architecture
-from memorywall.hardware.catalogue import extended
+from memorywall.hardware.catalogue import extended, relative_of
 from memorywall.hardware.device import Device
 from memorywall.hardware.device_file import nested
-from memorywall.hardware.relatives import relative_of
 
 MAX_BYTES = 2**20
 _OPTION = re.compile(r'(?<!\S)-([A-Za-z][\w:]*)[^\S\n]*("[^"]*"|(?!-[A-Za-z])\S*)')
@@ -203,7 +202,7 @@ def _stated(options: ConfigOptions) -> Figures:
 def _estimated(options: ConfigOptions, parent: Device, stated: dict[str, Any]) -> Figures:
     clock, _, l2_clock, _ = _clocks(options)
     scale = stated["sms"] * clock / (parent.sms * parent.clock)
-    for dtype in parent.product_precisions:
+    for dtype in parent.matmul_precisions:
         yield f"peak.{dtype}", parent.peak_flops(dtype) * scale
     if not options.count("gpgpu_tensor_core_avail", 1, least=0) or parent.peak.fp16 == parent.peak.fp32:
         plain = stated.get("peak.fp32", parent.peak.fp32 * scale)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from memorywall._base.errors import InputError, suggest
 from memorywall.records.tables.table import Row, column_key, read_table, write_rows
-from memorywall.workloads.blas import SHAPES, Product, shapes_of
+from memorywall.workloads.blas import SHAPES, BlasCall, shapes_of
 from memorywall.workloads.kernel import FieldError
 
 HEADER = (
@@ -31,7 +31,7 @@ class ProblemType(NamedTuple):
     shape: str
     iterations: int
 
-    def product(self, size: int) -> Product:
+    def product(self, size: int) -> BlasCall:
         return _SHAPES[self.kernel[1:], self.shape].product("fp32" if self.kernel[0] == "s" else "fp64", size)
 
     def dimensions(self, size: int) -> Dimensions:

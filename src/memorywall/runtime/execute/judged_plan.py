@@ -13,9 +13,8 @@ from memorywall._base.errors import InputError
 from memorywall._base.units import format_quantity
 from memorywall.plan import forecast
 from memorywall.plan.caps import ROUNDING, Candidate, both_caps_error, checked_caps, within_caps
-from memorywall.plan.derived import resident_plan
 from memorywall.plan.forecast import COPY_COST
-from memorywall.plan.planner import make_plan
+from memorywall.plan.planner import make_plan, resident_plan
 from memorywall.plan.problem import LinkRates, Problem, copy_seconds, scaled
 from memorywall.plan.search import draft
 from memorywall.records.graph_file import Link

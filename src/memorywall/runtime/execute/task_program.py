@@ -10,8 +10,7 @@ from typing import Any
 
 from memorywall._base.errors import InputError
 from memorywall._base.units import format_quantity
-from memorywall.plan.derived import resident_plan, retimed
-from memorywall.plan.planner import make_plan
+from memorywall.plan.planner import make_plan, resident_plan, retimed
 from memorywall.plan.problem import LinkRates
 from memorywall.plan.replay import InvalidPlanError, replay
 from memorywall.records.graph_file import Link

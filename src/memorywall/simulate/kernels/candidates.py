@@ -14,7 +14,7 @@ from memorywall.hardware.architecture import Architecture, KernelFamily
 from memorywall.hardware.fit import SeenKernels
 from memorywall.simulate.kernels.tiling import JOINS, NONE, REDUCE, MatmulFigures, cluster_grid
 from memorywall.simulate.machines.machine import Machine
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 
 class TileGrid(NamedTuple):

@@ -28,7 +28,7 @@ from memorywall.simulate.kernels.ranking import (
 )
 from memorywall.simulate.kernels.tiling import Tiling
 from memorywall.simulate.machines.machine import Machine, remembered
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 _MOST_ALLOWANCE = 1.5
 # In multiples of the fastest candidate's time. For matrices, cuBLAS really does take some slow kernels.

@@ -21,7 +21,7 @@ from memorywall.simulate.kernels.tiling import (
 )
 from memorywall.simulate.kernels.timing import Flow, times_of
 from memorywall.simulate.machines.machine import CardRates, Machine
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 _UNITS_AT = 3
 

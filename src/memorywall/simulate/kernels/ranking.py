@@ -29,7 +29,7 @@ from memorywall.simulate.kernels.features import (
 )
 from memorywall.simulate.kernels.tiling import MatmulFigures, Tiling, figures_of
 from memorywall.simulate.machines.machine import CardRates, Machine, remembered
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 # A routine reads records as rows of numbers.
 ChipRow: Any = namedtuple("ChipRow", [it.name for it in fields(ChipConstants)])  # type: ignore[misc]

@@ -12,13 +12,13 @@ from memorywall.simulate.kernels.tiling import Tiling, cluster_grid, matmul_work
 from memorywall.simulate.kernels.timing import Flow, Work, kernel_times
 from memorywall.simulate.machines.machine import Machine
 from memorywall.simulate.memory.reuse import READ_ONCE, WRITTEN_ONCE, Use, matmul_uses
-from memorywall.simulate.memory.traffic import Passage
+from memorywall.simulate.memory.traffic import CacheReplay
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Operand
 from memorywall.workloads.ops.attention import Attention
 from memorywall.workloads.ops.library import LibraryKernel
+from memorywall.workloads.ops.matmul import Gemm, GroupedGemm, Matmul, weight_only
 from memorywall.workloads.ops.op import LibraryRoutine
-from memorywall.workloads.ops.products import Gemm, GroupedGemm, Matmul, weight_only
 from memorywall.workloads.ops.rowwise import Elementwise, Gather, Reduction
 from memorywall.workloads.program import Program
 
@@ -179,4 +179,4 @@ def _with_unpacking(work: Work, kernel: Kernel, matmul: Matmul, machine: Machine
 def lone_flow(kernel: Kernel, run: KernelRun, machine: Machine, repeats: int) -> Flow:
     """Returns the flow in the last of `repeats` identical calls."""
     (call,) = Program.of(kernel).calls
-    return Passage([call.tensors] * repeats, [run.uses] * repeats, machine.cache).flows[-1]
+    return CacheReplay([call.tensors] * repeats, [run.uses] * repeats, machine.cache).flows[-1]

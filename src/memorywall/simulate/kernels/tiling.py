@@ -8,7 +8,7 @@ from memorywall._base.compiling.formulas import Numbers, full_parts, maximum, mi
 from memorywall.hardware.architecture import KernelFamily
 from memorywall.simulate.kernels.timing import Work
 from memorywall.simulate.machines.machine import CardRates, Machine, remembered, usable_sms
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 # How the partial sums of a split k are joined: by each block adding to the result in turn, by a second
 # kernel, or by persistent blocks that share out the steps evenly.

@@ -80,7 +80,7 @@ class Machine:
         figures = {
             "clock": card.clock,
             "peak": own.peak.model_copy(
-                update={it: own.peak_flops(it) * speed for it in own.product_precisions}
+                update={it: own.peak_flops(it) * speed for it in own.matmul_precisions}
             ),
             "l2": card.l2.model_copy(update=l2),
             "dram": card.dram.model_copy(update={"bandwidth": card.dram.bandwidth * size}),

@@ -13,7 +13,7 @@ from memorywall.simulate.kernels.tiling import (
 )
 from memorywall.simulate.machines.machine import Machine, usable_sms
 from memorywall.simulate.memory.waves import WalkFigures, walk_waves
-from memorywall.workloads.ops.products import Matmul
+from memorywall.workloads.ops.matmul import Matmul
 
 _MOST_PER_AXIS = 2**20
 _MERGING_SMS = 8

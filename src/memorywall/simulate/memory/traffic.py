@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from memorywall._base.compiling.routines import Floats, Ints, Routine, packed, read, table_of, write
@@ -37,6 +36,9 @@ from memorywall.simulate.memory.residency import (
 from memorywall.simulate.memory.reuse import Use
 from memorywall.workloads.program import Tensor
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _CODE = Tensor("code", 0, 0, "code")
 
 
@@ -66,7 +68,7 @@ _WRITE_BACKS_AT = _FLOW_AT + len(Flow._fields)
 _CALL_WIDTH = _WRITE_BACKS_AT + 2
 
 
-class Passage:
+class CacheReplay:
     """Runs calls through one cache, which starts empty. Each has its tensors, and a use for each of those.
 
     The calls from `warm_from` on are run once beforehand. With `isolated`, the cache is emptied before each.
@@ -251,7 +253,7 @@ def _traffic(use: Use, size: float, present: float, near: float, cache: CacheMod
     )
 
 
-def with_miss_ratios(counters: pd.DataFrame) -> pd.DataFrame:
+def with_miss_ratios(counters: "pd.DataFrame") -> "pd.DataFrame":
     """Adds three ratios to a table of the four counters, measured or simulated.
 
     `miss_ratio` is Nsight's: reads that miss the near partition. `fetch_ratio` counts only reads that reach

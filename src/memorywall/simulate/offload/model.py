@@ -17,7 +17,7 @@ from memorywall.simulate.machines.borrowing import machine_for
 from memorywall.simulate.machines.machine import Machine, remembered
 from memorywall.simulate.offload.host import CpuBlas, RouteCost, Runtime
 from memorywall.simulate.prediction import predict_on
-from memorywall.workloads.blas import Product, Shape
+from memorywall.workloads.blas import BlasCall, Shape
 
 # Distances are in octaves. Within the first, neighbours count alike; past the second, the formula stands.
 _NEAR, _FAR = 0.35, 3.0
@@ -82,7 +82,7 @@ FIT_FILE = SYSTEMS / f"{MEASURED_SYSTEM}.json"
 _SIZES_PER_OCTAVE = 8
 
 
-class Products(NamedTuple):
+class BlasCalls(NamedTuple):
     """These columns of numbers describe many BLAS calls at once."""
 
     dimensions: np.ndarray
@@ -91,7 +91,7 @@ class Products(NamedTuple):
     results: np.ndarray
 
     @classmethod
-    def of(cls, products: Sequence[Product]) -> "Products":
+    def of(cls, products: Sequence[BlasCall]) -> "BlasCalls":
         rows = np.array(
             [(*call[2:], call.flops, *call.operand_bytes, call.elements[2]) for call in products], float
         )
@@ -105,7 +105,7 @@ class CpuSide:
     routines: dict[str, dict[str, tuple[CpuBlas, Residuals]]]
     cpu: Cpu | None = None
 
-    def seconds(self, products: Sequence[Product], library: str | None = None) -> np.ndarray:
+    def seconds(self, products: Sequence[BlasCall], library: str | None = None) -> np.ndarray:
         """Times each call of one BLAS routine. Without a library, it takes the faster one for each."""
         routine = products[0].routine
         able = [name for name, routines in self.routines.items() if routine in routines]
@@ -116,7 +116,7 @@ class CpuSide:
         if library not in able:
             raise InputError(f"unknown library {library!r}. {suggest(library, able)}")
         constants, residuals = self.routines[library][routine]
-        work = Products.of(products)
+        work = BlasCalls.of(products)
         formula = constants.seconds(work.flops, work.operand_bytes.sum(axis=1), work.results, self.cpu)
         return formula * residuals.factors(work.dimensions)
 
@@ -130,9 +130,9 @@ class GpuSide:
     runtime: Runtime
     residuals: dict[str, Residuals]
 
-    def cost(self, products: Sequence[Product], route: Route) -> RouteCost:
+    def cost(self, products: Sequence[BlasCall], route: Route) -> RouteCost:
         """Returns the route's costs for BLAS calls of one routine."""
-        work = Products.of(products)
+        work = BlasCalls.of(products)
         call = self.runtime.call_seconds(kernel_seconds(products, self.gpu), work.dimensions[:, 2] > 0)
         call *= self.residuals.get(products[0].routine, Residuals()).factors(work.dimensions)
         return self.runtime.cost(route, call, work.operand_bytes, self.link.unified)
@@ -150,7 +150,7 @@ class OffloadModel:
     cpu: CpuSide
     gpu: GpuSide
 
-    def verdict(self, work: Product, iterations: int, route: Route, library: str | None = None) -> Verdict:
+    def verdict(self, work: BlasCall, iterations: int, route: Route, library: str | None = None) -> Verdict:
         cpu, gpu = float(self.cpu.seconds([work], library)[0]), self.gpu.cost([work], route)
         fixed, gain = float(gpu.fixed[0]), cpu - float(gpu.per_call[0])
         pays_after = math.floor(fixed / gain) + 1 if gain > 0 else None
@@ -172,7 +172,7 @@ class OffloadModel:
         floor = min(self.gpu.runtime.gemm_issue_seconds, self.gpu.runtime.gemv_issue_seconds) / 3
         first = min(int(np.searchsorted(np.maximum.accumulate(cpu), floor)), len(sizes) - 1)
         gpu = self.gpu.cost(products[first:], route).total(iterations)
-        flops = Products.of(products[first:]).flops
+        flops = BlasCalls.of(products[first:]).flops
         return offload_threshold(sizes[first:], flops / (iterations * cpu[first:]), flops / gpu, rule)
 
 
@@ -181,13 +181,13 @@ def swept_sizes(shape: Shape) -> list[int]:
     return sorted({round(2 ** (step / _SIZES_PER_OCTAVE)) for step in range(steps + 1)})
 
 
-def kernel_seconds(products: Sequence[Product], gpu: Device) -> np.ndarray:
+def kernel_seconds(products: Sequence[BlasCall], gpu: Device) -> np.ndarray:
     machine = machine_for(gpu)
     return np.array([_warm_seconds(machine, work) for work in products])
 
 
 @remembered
-def _warm_seconds(machine: Machine, work: Product) -> float:
+def _warm_seconds(machine: Machine, work: BlasCall) -> float:
     """Every route, library and count of iterations asks for the same kernels."""
     return predict_on(work.kernel, machine).seconds
 

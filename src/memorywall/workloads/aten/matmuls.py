@@ -11,7 +11,7 @@ from memorywall.workloads.aten.recording import View, views_in
 from memorywall.workloads.aten.reductions import reduce_over, rows_of
 from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Stored
-from memorywall.workloads.ops.products import weight_only
+from memorywall.workloads.ops.matmul import weight_only
 
 _MOST_FUSED_ROWS = 7  # with more, bitsandbytes mostly widens the whole matrix first
 _kernel = lru_cache(maxsize=2**12)(Kernel)

@@ -1,8 +1,11 @@
-"""One step of a language model: a prefill, or the decoding of one token."""
+"""One step of a language model, a prefill or a decode, and the memory that serving it takes."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 from memorywall._base.errors import note, suggest
 from memorywall._base.units import NARROW_BYTES
@@ -10,7 +13,13 @@ from memorywall.workloads.kernel import FieldError, precision_field, whole_size
 from memorywall.workloads.models.fused_step import fused_step
 from memorywall.workloads.models.layers import Layers, Precisions
 from memorywall.workloads.models.plain_step import plain_step
-from memorywall.workloads.models.transformer import HeadAttention, LinearAttention, Transformer, WeightFormat
+from memorywall.workloads.models.transformer import (
+    DecoderBlock,
+    HeadAttention,
+    LinearAttention,
+    Transformer,
+    WeightFormat,
+)
 from memorywall.workloads.ops.op import MEASURED_PRECISIONS, UNMEASURED
 from memorywall.workloads.program import Footprint, Program
 
@@ -101,7 +110,7 @@ class Step:
         return WeightFormat(self.dtype, narrow_inputs=True) if self.dtype in NARROW_BYTES else None
 
     @property
-    def narrow_products(self) -> list[str]:
+    def narrow_matmuls(self) -> list[str]:
         return [dtype for dtype in NARROW_BYTES if self._has(dtype)]
 
     @property
@@ -194,7 +203,7 @@ def gpu_counts(model: Transformer) -> list[int]:
 @lru_cache(maxsize=8)
 def _program_of(step: Step) -> Program:
     precisions = Precisions(
-        step.wide_dtype, step.cache_dtype, step.as_stored, step.block_format, step.narrow_products
+        step.wide_dtype, step.cache_dtype, step.as_stored, step.block_format, step.narrow_matmuls
     )
     layers = Layers(
         step.model, precisions, batch=step.batch, new=step.new_positions, context=step.context, gpus=step.gpus
@@ -222,3 +231,49 @@ def active_parameter_count(model: Transformer) -> int:
         each = 3 * model.width * experts.width + experts.bias * (2 * experts.width + model.width)
         idle += (experts.count - experts.chosen) * each
     return parameter_count(model) - idle
+
+
+CHUNK_TOKENS = 8192
+
+
+def serving_footprint(step: Step) -> Footprint:
+    """Returns what a serving engine holds on each GPU. It prefills in chunks, whatever the batch size."""
+    counts = Counter(step.model.blocks)
+    kinds = tuple(counts)
+
+    def with_only(blocks: tuple[DecoderBlock, ...], **changes: Any) -> Footprint:
+        return footprint(replace(step, model=replace(step.model, described=blocks), **changes))
+
+    # One block of each kind stands for all that are like it, so that this is quick enough to search with.
+    least = with_only(kinds, phase="decode")
+    weights, kv_cache = least.weights, least.kv_cache
+    for kind, count in counts.items():
+        more = with_only((*kinds, kind), phase="decode")
+        weights += (count - 1) * (more.weights - least.weights)
+        kv_cache += (count - 1) * (more.kv_cache - least.kv_cache)
+    length = min(step.context, CHUNK_TOKENS)
+    # Twice, since a block starts with what the last one left.
+    chunk = with_only(
+        2 * kinds, phase="prefill", batch=min(step.batch, CHUNK_TOKENS // length), context=length
+    )
+    return Footprint(weights, kv_cache, max(chunk.activations, more.activations))
+
+
+def largest_batch(step: Step, usable_bytes: int) -> int:
+    """Returns the largest batch size that fits at the step's context, or 0 if no sequence does."""
+    one = serving_footprint(replace(step, batch=1))
+    most = min(max((usable_bytes - one.total) // one.kv_cache + 1, 0), MAX_BATCH)
+    return bisect_left(
+        range(1, most + 1),
+        True,
+        key=lambda batch: serving_footprint(replace(step, batch=batch)).total > usable_bytes,
+    )
+
+
+def longest_context(step: Step, usable_bytes: int) -> int:
+    """Returns the longest context, up to the step's own, that fits at its batch size, or else 0."""
+    return bisect_left(
+        range(1, step.context + 1),
+        True,
+        key=lambda context: serving_footprint(replace(step, context=context)).total > usable_bytes,
+    )

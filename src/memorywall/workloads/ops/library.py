@@ -1,4 +1,4 @@
-"""The kernels that only PyTorch's operators launch. Each names its family, and lists its own operands."""
+"""The kernels that only PyTorch's operators launch, and its copies between host and GPU."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -55,3 +55,17 @@ _OPS = {
     "tiles": Listed("tiles", like="gemm"),
     "routine": Listed("routine", routine=lambda kernel: cast(LibraryKernel, kernel).routine, like="add"),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostCopy(LibraryKernel):
+    """A copy between host and GPU is, on the GPU's side, a sweep over one array."""
+
+    is_pinned: bool
+
+    @staticmethod
+    def of(size: int, to_device: bool, is_pinned: bool) -> "HostCopy":
+        array = Operand("array", "fp8", (1, size), read=not to_device, written=to_device)
+        return HostCopy(
+            "sweep", "fp32", 1, size // 4 + 1, family="stream", arrays=(array,), is_pinned=is_pinned
+        )

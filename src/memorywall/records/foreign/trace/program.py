@@ -22,7 +22,7 @@ from memorywall.records.program_file import TorchProgram
 from memorywall.workloads.aten.lowering import OperatorCall, lowered
 from memorywall.workloads.aten.recording import Operator, Recording, Storage, View, views_in, with_views
 from memorywall.workloads.aten.rules import barely_touched, launches_of
-from memorywall.workloads.ops.host_copy import HostCopy
+from memorywall.workloads.ops.library import HostCopy
 from memorywall.workloads.program import Footprint, UnknownWork
 
 # An operator's cost depends on what the cache holds, and that on the last few operators.

@@ -1,13 +1,17 @@
-"""The constants of an all-reduce, as `snakemake fit_public` fits them to NVIDIA's public timings."""
+"""The time of an all-reduce, with its fitted constants, and of a copy between host and GPU."""
 
 import json
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from memorywall._base.compiling.formulas import Numbers
 from memorywall._base.errors import InputError
 from memorywall.hardware.device import Device, Interconnect
 from memorywall.hardware.fit import FITS
+from memorywall.workloads.ops.library import HostCopy
 
 ALL_REDUCE = FITS / "links/all-reduce.json"
 
@@ -49,3 +53,23 @@ def all_reduce_constants(device: Device, fitted: dict[str, Any] | None = None) -
         return AllReduceConstants(**known["hopper"])
     # How GPUs crowd each other on PCIe is a fact of one machine's wiring, so it is not lent.
     return AllReduceConstants(**known["ada"] | {"crowding": 0.0})
+
+
+def all_reduce_seconds(size: Numbers, gpus: Numbers, bandwidth: float, link: AllReduceConstants) -> Numbers:
+    """Each GPU sums one part of the `size` bytes and shares it, so it sends all the other parts twice."""
+    at_full_rate = 2 * (gpus - 1) / gpus * size / bandwidth
+    ramp = link.ramp_cost * link.ramp_seconds * -np.expm1(-at_full_rate / link.ramp_seconds)
+    sending = at_full_rate / np.minimum(link.efficiency / (gpus / 2) ** link.crowding, 1) + ramp
+    return link.start_seconds + link.hop_seconds * (gpus - 2) + sending
+
+
+# Both are from h100-sxm/link.csv. The driver stages pageable memory through a pinned buffer, on the CPU.
+PINNED_SHARE = 0.76  # of the link's rating
+_STAGING_BANDWIDTH = 10e9
+
+
+def host_copy_seconds(copy: HostCopy, device: Device) -> float:
+    if (link := device.host_link) is None:
+        return 0.0
+    staging = 0.0 if copy.is_pinned else copy.footprint_bytes / _STAGING_BANDWIDTH
+    return link.latency + copy.footprint_bytes / (PINNED_SHARE * link.bandwidth) + staging
