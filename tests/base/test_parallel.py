@@ -89,7 +89,7 @@ def test_predict_with_a_killed_worker_prints_one_line_and_no_table(tmp_path, mon
         return predict_on(*arguments)
 
     (table := tmp_path / "t.csv").write_text("op,dtype,n\n" + "axpy,fp32,64\n" * 20)
-    monkeypatch.setattr(prediction, "predict_on", dying)
+    monkeypatch.setattr("memorywall.answers.predict.predict_on", dying)
     monkeypatch.setattr("sys.argv", ["memorywall", "predict", str(table), "--device", "h100-sxm"])
     with pytest.raises(SystemExit, match="2"):
         main()
