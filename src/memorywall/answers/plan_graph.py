@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from memorywall._base.errors import expect
 from memorywall.answers.text import facts, quantity, size
 from memorywall.plan import planner
@@ -14,6 +12,8 @@ from memorywall.records.plan_file import Plan
 from memorywall.workloads.task_graph import TaskGraph
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from memorywall.answers.results import Meaning, Results
 
 
@@ -113,8 +113,10 @@ def timeline(graph: TaskGraph, plan: Plan) -> "Results":
     return table_answer(event_table(graph, plan), "event", meanings)
 
 
-def event_table(graph: TaskGraph, plan: Plan) -> pd.DataFrame:
+def event_table(graph: TaskGraph, plan: Plan) -> "pd.DataFrame":
     """Lists each event with the bytes that are on the device once it has started."""
+    import pandas as pd
+
     resident, rows = set(plan.resident_at_start), []
     for event in plan.events:
         if event.kind == "free":

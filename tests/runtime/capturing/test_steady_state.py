@@ -196,11 +196,34 @@ def test_the_rarer_of_two_optimisers_sets_the_period():
     assert_same_per_call(capture(step, X), whole, 5)
 
 
+def test_gradients_that_the_user_adds_up_wait_for_their_update():
+    weight, is_due = torch.empty(2048, 2048, device="meta", requires_grad=True), in_a_closure(4)
+    optimiser = torch.optim.AdamW([weight])
+
+    def step(x):
+        gradient = torch.autograd.grad((x @ weight).sum(), weight)[0] / 4
+        weight.grad = gradient if weight.grad is None else weight.grad + gradient
+        if is_due():
+            optimiser.step(), optimiser.zero_grad()
+
+    assert capture(step, X).recording.calls == 4
+
+
+def test_a_second_optimiser_that_is_never_reached_gets_a_note():
+    (first, update_first), (_, update_second), batches = trainer(), trainer(), iter([X] * 3)
+    is_due = in_a_closure(5)
+    with pytest.warns(InputNote, match="3 calls .* no step of one optimiser"):
+        capture(lambda: (first(next(batches)), update_first(), is_due() and update_second()))
+
+
 def test_an_update_by_hand_sets_the_period():
     weight, is_due = torch.empty(2048, 2048, device="meta", requires_grad=True), in_a_closure(4)
 
+    average = weight.detach().clone()
+
     def step(x):
         (x @ weight).sum().backward()
+        average.lerp_(weight.detach(), 0.1)
         if is_due():
             weight.data.sub_(0.1 * weight.grad)
             weight.grad.zero_()

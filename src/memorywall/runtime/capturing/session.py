@@ -102,14 +102,17 @@ class _Session:
         }
 
     def _updates_by_hand(self, operators: Sequence[Operator]) -> bool:
-        """Whether, after the backward pass, a user's tensor as large as a gradient is changed in place."""
-        gradient_sizes, storages = set[int](), self.recorder.storages.all
+        """Whether a user's tensor that the passes read, as large as a gradient, is then changed in place."""
+        gradient_sizes, read, storages = set[int](), set[int](), self.recorder.storages.all
         for operator in operators:
             if operator.phase == "backward":
                 gradient_sizes.update(view.elements for view in views_in(operator.results))
+            elif not gradient_sizes:
+                read.update(view.storage for view in views_in(operator.arguments))
             elif operator.base_name.endswith("_") and any(
                 storages[view.storage].first < 0 and view.elements in gradient_sizes - {1}
                 for view in views_in(operator.arguments[:1])
+                if view.storage in read
             ):
                 return True
         return False

@@ -15,6 +15,7 @@ from memorywall.workloads.aten.recording import Operator, views_in
 _MOST_CALLS, _MOST_OPERATORS = 1100, 2_000_000
 # How long to go on where an update is merely possible. Small models get more calls, since theirs are cheap.
 _FEWEST_TRIAL_CALLS, _MOST_TRIAL_CALLS, _MOST_TRIAL_OPERATORS = 16, 130, 30_000
+_ADDITIONS = ("add", "add_", "_foreach_add", "_foreach_add_")
 
 
 @dataclass(eq=False)
@@ -26,8 +27,21 @@ class FunctionCall:
 
     @property
     def accumulates(self) -> bool:
-        # `AccumulateGrad` belongs to no module, and adds in place only to a gradient that is already there.
-        return any((op.base_name, op.module, op.phase) == ("add_", "", "backward") for op in self.operators)
+        """Whether the call adds its gradients to those of an earlier one."""
+        gradients, made = set[int](), set[int]()
+        for operator in self.operators:
+            inputs = {view.storage for view in views_in(operator.arguments)}
+            outputs = {view.storage for view in views_in(operator.results)} - inputs
+            if operator.phase == "backward":
+                # `AccumulateGrad` is in no module, and adds in place only to a gradient that is there.
+                if (operator.base_name, operator.module) == ("add_", ""):
+                    return True
+            elif operator.base_name in _ADDITIONS and inputs & gradients and inputs - made:
+                return True  # the user adds up the results of `torch.autograd.grad`
+            made |= outputs
+            if operator.phase == "backward" or inputs & gradients:
+                gradients |= outputs
+        return False
 
     @property
     def signature(self) -> list[tuple[str, str, list[tuple[int, ...]]]]:
@@ -43,11 +57,11 @@ def steady_period(
     """An ordinary step is called twice, and one that updates on every Nth call up to 2N times."""
     calls, first_state = [run()], state()
     calls.append(run())
-    is_stateful = state() != first_state
+    is_stateful, accumulates = state() != first_state, calls[1].accumulates
     while True:
         updates = Counter(updater for call in calls for updater in call.updaters)
         has_idle_optimiser = bool(optimisers() - updates.keys())
-        is_accumulating = not updates and calls[1].accumulates
+        is_accumulating = accumulates and not updates
         is_due = 1 in updates.values() or (is_accumulating and has_idle_optimiser and is_stateful)
         # A second optimiser may step more rarely, as a GAN's does, or the losses may wait for one backward.
         is_growing = sum(calls[1].alive.values()) > sum(calls[0].alive.values())
@@ -66,8 +80,9 @@ def steady_period(
                 "a whole period, capture calls it until the optimiser has stepped twice. Give it enough "
                 "batches for that, and leave out saving checkpoints."
             ) from error
-    if is_due or (is_accumulating and is_possible):
-        lacking = "no second update" if updates else "no update of the weights"
+    if is_due or is_possible:
+        lacking = "no update of the weights" if not updates else "no second update"
+        lacking = "no step of one optimiser" if updates and has_idle_optimiser else lacking
         note(f"{len(calls):,} calls of the function made {lacking}, so its period and peak may be larger.")
     return _last_period(calls, updates)
 
