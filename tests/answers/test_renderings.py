@@ -74,6 +74,7 @@ def test_a_program_says_that_its_time_is_a_lower_bound(with_unknown_work):
 
 def test_a_programs_plan_says_that_it_rests_on_a_bound_and_an_estimate(with_unknown_work):
     text, data, attrs = renderings(plan_on(with_unknown_work, load_device("rtx-3090"), 0.0, None, move=False))
+    assert "borrows" in text and "borrows" in data["basis"] and attrs["basis"] == data["basis"]
     assert "lower bounds" in text and data["is_lower_bound"] and attrs["is_lower_bound"]
     assert "an estimated" in text and data["memory_is_estimate"] and attrs["memory_is_estimate"]
 

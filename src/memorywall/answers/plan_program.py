@@ -22,7 +22,7 @@ from memorywall.records.foreign.trace.program import TracedProgram
 from memorywall.records.graph_file import Link
 from memorywall.records.plan_file import Plan
 from memorywall.records.program_file import TorchProgram
-from memorywall.simulate.machines.borrowing import machine_for
+from memorywall.simulate.machines.borrowing import describe_basis, machine_for
 from memorywall.simulate.prediction import predict_on
 from memorywall.simulate.transfers import PINNED_SHARE
 from memorywall.workloads.allocator import aligned
@@ -48,6 +48,7 @@ class ProgramPlan:
 
     plan: Plan = field(repr=False)
     device: str
+    basis: str  # where the constants of its times come from
     capacity: Capacity
     is_capped: bool  # whether the user set a cap on time or memory
     overhead: float
@@ -73,6 +74,7 @@ class ProgramPlan:
     def to_json(self) -> dict[str, Any]:
         return {
             "device": self.device,
+            "basis": self.basis,
             "saving": self.saving,
             "overhead": self.overhead,
             "peak_bytes": self.plan.peak_bytes,
@@ -112,7 +114,9 @@ class ProgramPlan:
             host_bytes=(self.host_bytes, simulated("B", "Memory needed on the host")),
             fits=(self.fits, simulated("1", "Whether the plan fits in the device's memory")),
         ).assign_attrs(
-            is_lower_bound=int(self.is_lower_bound), memory_is_estimate=int(self.capacity.is_estimate)
+            basis=self.basis,
+            is_lower_bound=int(self.is_lower_bound),
+            memory_is_estimate=int(self.capacity.is_estimate),
         )
 
     def to_text(self) -> str:
@@ -131,6 +135,7 @@ class ProgramPlan:
                 f"{quantity(self.compute_seconds, 'time')} (simulated{bound})",
                 "Recomputed": recomputed if self.recomputing_seconds else "nothing",
                 "Moved": moved if self.host_bytes else "nothing",
+                "Basis": self.basis,
             }
         )
 
@@ -229,6 +234,7 @@ def plan_on(
     return ProgramPlan(
         plan=best.plan,
         device=device.name,
+        basis=describe_basis(machine_for(device)),
         capacity=capacity,
         is_capped=is_capped,
         overhead=best.overhead,
