@@ -105,7 +105,7 @@ class Architecture:
 
     @cached_property
     def places(self) -> dict[str, int]:
-        """A family's place stands for it in arrays. It means nothing else, and is never stored."""
+        """Maps each family's name to its index in arrays, which means nothing else and is never stored."""
         return {family.name: place for place, family in enumerate(self.families)}
 
     def family(self, name: str) -> KernelFamily:
@@ -129,7 +129,7 @@ def load_architecture(name: str) -> Architecture:
 
 
 def _described(name: str) -> dict[str, Any]:
-    """A file's families join those of the one that it `extends`. Its other keys replace that one's."""
+    """Returns an architecture file's values. Its families join its parent's, and other keys override."""
     own = yaml.load((ARCHITECTURES / f"{name}.yaml").read_text(encoding="utf-8"), yaml.CSafeLoader)
     parent = _described(own.pop("extends")) if "extends" in own else {}
     return parent | own | {"families": parent.get("families", {}) | own.get("families", {})}

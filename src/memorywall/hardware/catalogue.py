@@ -55,7 +55,10 @@ def device_files(name_or_path: str | None) -> list[Path]:
 
 
 def names_containing(given: str, names: Iterable[str]) -> list[str]:
-    """`a100` means one of the A100s, so names that contain the given one beat names spelt like it."""
+    """Returns the names that contain the given one.
+
+    `a100` means one of the A100s, so these names beat those that are only spelt like it.
+    """
     letters = re.sub(r"nvidia|geforce|tesla|[\W_]", "", given.lower())
     return [name for name in names if letters and letters in re.sub(r"[\W_]", "", name.lower())]
 
@@ -230,7 +233,10 @@ def platform_of(device: Device) -> tuple[str, int]:
     known = [since for since, (architecture, _) in _RELATIVES.items() if architecture == device.architecture]
 
     def distance(capability: int) -> tuple[float, bool]:
-        """Ampere's chips differ in their shared memory, and in whether they share DRAM with the host."""
+        """Returns how far a compute capability's stand-in is from the device.
+
+        Ampere's chips differ in their shared memory, and in whether they share DRAM with the host.
+        """
         relative = relative_of(capability)[1]
         gap = abs(relative.shared_memory_per_sm - device.shared_memory_per_sm)
         return gap, relative.can_have_peers != device.can_have_peers

@@ -40,7 +40,7 @@ def _fitted(start: float, least: float, most: float, used_by: Callable[[KernelFa
 
 @dataclass(frozen=True)
 class MeasuredRates:
-    """Microbenchmarks measure these. Bandwidths are shares of those in the device's file."""
+    """Microbenchmarks measure these rates. Bandwidths are shares of those in the device's file."""
 
     launch_seconds: float
     block_launch_cycles: float
@@ -51,12 +51,12 @@ class MeasuredRates:
 
 @dataclass(frozen=True)
 class SustainedPower:
-    """These give the power that a card would draw at full clock, and its throttling past the limit."""
+    """These constants give a card's power at full clock, and its throttling past the power limit."""
 
     joules_per_flop: dict[str, float]
     joules_per_dram_byte: float
     base_watts: float  # of a busy card, besides those
-    # A tick goes as the power wanted over the limit, to this power. A lower clock also needs a lower voltage.
+    # Cycle time goes as (power wanted / limit) to this exponent. A lower clock also needs a lower voltage.
     exponent: float
 
 

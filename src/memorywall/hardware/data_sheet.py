@@ -31,7 +31,7 @@ def given_in(values: dict[str, Any], dotted: str) -> bool:
 
 
 def completed(values: dict[str, Any], catalogue: Callable[[str], Device]) -> dict[str, Any]:
-    """A relative's figures, scaled to this card's SMs and clock, stand in for those that are left out."""
+    """Returns the values, with gaps filled from a similar card, scaled to this one's SMs and clock."""
     values = {"kind": "gpu", "architecture": "unknown"} | values
     is_gpu = str(values["kind"]).strip().lower() == "gpu"
     if not is_gpu or all(given_in(values, key) for key in _IN_A_FULL_FILE):

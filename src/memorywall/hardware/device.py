@@ -136,7 +136,7 @@ class Interconnect(Section):
 
 
 class Measured(Section):
-    """Microbenchmarks measure these. Bandwidths are shares of those in the device's file."""
+    """Microbenchmarks measure these rates. Bandwidths are shares of those in the device's file."""
 
     launch_seconds: Annotated[float, Field(ge=1e-9, le=1e-2)] | None = None
     block_launch_cycles: Ratio | None = None
@@ -156,9 +156,9 @@ class Factors(Section):
 
 
 class Calibration(Section):
-    """How a card differs from the shipped fit of `lender`. It names none of that fit's inner constants,
-    so it opens, and keeps its sense, after a refit.
+    """A calibration says how a card differs from the shipped fit of `lender`.
 
+    It names none of that fit's inner constants, so it opens, and keeps its sense, after a refit.
     `errors` were found on held-out rows, with the figures and constants that `fingerprint` stands for.
     """
 
@@ -178,7 +178,7 @@ class Calibration(Section):
 
     @property
     def is_of_timings(self) -> bool:
-        """A bare `lender` only says whose microbenchmarks to take."""
+        """Tells whether there is more than a `lender`, which only says whose microbenchmarks to take."""
         return self.model_dump(exclude_defaults=True).keys() != {"lender"}
 
     @field_validator("lender")
@@ -219,7 +219,7 @@ class Device(Section):
 
     @property
     def can_have_peers(self) -> bool:
-        """A GPU that shares its host's memory is the only one in its machine."""
+        """Tells whether a machine can hold several such GPUs. One that shares host memory is alone."""
         return bool(self.peer_link or (self.host_link and not self.host_link.unified))
 
     @model_validator(mode="after")

@@ -42,7 +42,7 @@ def device_yaml(device: Device) -> str:
 
 
 def with_calibration(text: str, calibration: Calibration) -> str:
-    """A device file with this calibration in place of any other. Its figures and comments stay as written."""
+    """Returns a device file with this calibration in place of any other. The rest stays as written."""
     root: Any = yaml.compose(text, Loader=yaml.SafeLoader)
     indent = " " * root.value[0][0].start_mark.column
     if root.flow_style:
@@ -59,7 +59,7 @@ def with_calibration(text: str, calibration: Calibration) -> str:
 
 
 def _end_of(node: yaml.Node) -> int:
-    """A block's own mark lies past the comments that follow it."""
+    """Returns the index at which a YAML node ends. A block's own mark lies past the comments after it."""
     if isinstance(node, yaml.ScalarNode) or node.flow_style:  # type: ignore[attr-defined]
         return node.end_mark.index
     return _end_of(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
@@ -70,6 +70,6 @@ def _as_key(calibration: Calibration) -> dict[str, Any]:
 
 
 def _dump(values: Mapping[str, Any], inline: bool = False) -> str:
-    """With `inline`, the innermost lists and sections take one line each."""
+    """Returns the values as YAML. With `inline`, the innermost lists and sections take one line each."""
     style = None if inline else False
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=110, default_flow_style=style)

@@ -28,7 +28,7 @@ class SeenKernels(TypedDict):
 
 
 class RecordedChoices(TypedDict):
-    """This says how cuBLAS chooses for one group of matmuls. The keys are those of the file."""
+    """These records say how cuBLAS chooses kernels for one group of matmuls. The keys are the file's."""
 
     engines: dict[str, SeenKernels]  # by kernel family
     sieve: StoredNetwork  # makes a shortlist

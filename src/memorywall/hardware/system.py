@@ -26,7 +26,7 @@ _LINKS = {"pcie3": "t4", "pcie4": "l4", "pcie5": "h100-sxm", "nvlink-c2c": "gh20
 
 
 class Cpu(Section):
-    """These are the cores that BLAS may use. The peak and the caches are those of all of them together."""
+    """A CPU is the cores that BLAS may use. The peak and the caches are totals over those cores."""
 
     title: Text = "CPU"
     cores: Count

@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 
 class Candidate(NamedTuple, Generic[_Result]):
-    """A planner's result, with the two figures that count against the caps."""
+    """A candidate is a planner's result, with the two figures that count against the caps."""
 
     result: _Result
     bytes: int
@@ -64,7 +64,7 @@ class Caps:
     memory_bytes: int | None
 
     def rank(self, problem: Problem, plan: Plan) -> tuple[bool, float, float]:
-        """A better plan has a lower rank, whose first item says whether it breaks a cap."""
+        """Returns a sort key that is lower for a better plan, and starts with whether it breaks a cap."""
         stall = plan.seconds - problem.total_seconds
         too_large = self.memory_bytes is not None and plan.peak_bytes > self.memory_bytes
         if self.stall_seconds is None:

@@ -25,7 +25,7 @@ _STEP_COPY_COST = 0.02
 
 
 class _Lanes(NamedTuple):
-    """The state of the link. Whatever is issued gets a row of the log, and each lane has a queue of rows."""
+    """The lanes hold the link's state: a log with a row per issued event, and each lane's queue of rows."""
 
     alone: Floats  # the seconds of a copy, by lane and subject
     shared: Floats

@@ -23,7 +23,7 @@ from memorywall.records.plan_file import Event, Plan
 
 
 class Gap(NamedTuple):
-    """The slots strictly between two uses of an array."""
+    """A gap is the slots strictly between two uses of an array."""
 
     array: str
     bytes: int
@@ -41,14 +41,14 @@ class Gap(NamedTuple):
 
 
 class Move(NamedTuple):
-    """What happens in a gap. With neither slot, the array stays, or starts, on the device."""
+    """A move offloads or prefetches in a gap. With neither slot, the array stays, or starts, on device."""
 
     gone_before: int | None = None
     prefetched_at: int | None = None
 
 
 def find_gaps(problem: Problem, order: Ints) -> list[Gap]:
-    """In the order of their ends, which is the order of the prefetches within a slot."""
+    """Returns the gaps in the order of their ends, which is the order of the prefetches within a slot."""
     graph, gaps = problem.graph, []
     last: dict[str, int] = {}
     for slot, index in enumerate(order):
@@ -65,7 +65,7 @@ def find_gaps(problem: Problem, order: Ints) -> list[Gap]:
 
 
 def realise(problem: Problem, order: Ints, gaps: Sequence[Gap], moves: Sequence[Move]) -> Plan:
-    """Everything starts as early as the model allows."""
+    """Returns the plan that makes these moves, with every event as early as the model allows."""
     link, chosen, events = problem.link, list(zip(gaps, moves, strict=True)), []
     opens, arrived = [0.0] * problem.tasks, [0.0] * problem.tasks
     now = fetch_lane = store_lane = 0.0
@@ -131,7 +131,7 @@ def solve(problem: Problem, order: Ints, caps: Caps, progress: Callable[[str], N
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """HiGHS prints stray lines to standard output from C, whatever its options say."""
+    """Silences standard output, to which HiGHS prints stray lines from C, whatever its options say."""
     kept = os.dup(1)
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
@@ -198,14 +198,17 @@ class _Model:
             self.at_most(terms, -held * scale)
 
     def _idle_arrays(self, slot: int) -> Iterator[tuple[int, Terms]]:
-        """The size of each array in a gap at `slot`, and terms that are 1 if it is off the device."""
+        """Yields the size of each array in a gap at `slot`, and terms that are 1 if it is off device."""
         for gap, offload, prefetch in zip(self.gaps, self.offload, self.prefetch, strict=True):
             if gap.after < slot < gap.before:
                 gone = self._by(offload, slot) if gap.after >= 0 else self._by(prefetch, gap.before)
                 yield gap.bytes, gone + _times(self._by(prefetch, slot), -1)
 
     def forbid_overflow(self, values: np.ndarray) -> bool:
-        """HiGHS's tolerance can hide a few bytes past the cap. If it did, that set is ruled out."""
+        """Rules out a set of arrays that overflows the cap, and tells whether there was one.
+
+        HiGHS's tolerance can hide a few bytes past the cap.
+        """
         for s in self.slots:
             held = [
                 (size, absent)
@@ -261,7 +264,7 @@ class _Model:
 
     @staticmethod
     def _by(choice: dict[int, int], slot: int) -> Terms:
-        """1 if the move is made at `slot` or before."""
+        """Returns terms that sum to 1 if the move is made at `slot` or before."""
         return [(variable, 1.0) for at, variable in choice.items() if at <= slot]
 
     def _follows(self, later: int, earlier: int, load: Terms | None = None, wait: float = 0.0) -> None:

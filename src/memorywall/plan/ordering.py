@@ -71,7 +71,7 @@ class Orders:
 
 class _Strands:
     def __init__(self, problem: Problem, last_task: Ints) -> None:
-        """`last_task` gives, for each task, the last one in its strand."""
+        """Groups the tasks into strands. `last_task` gives, for each task, the last one in its strand."""
         self.of_task = np.unique(last_task, return_inverse=True)[1]
         self.count = count = int(self.of_task.max()) + 1
         touches = _matrix(self.of_task[problem.use_task], problem.use_buffer, (count, len(problem.size)))
@@ -90,7 +90,7 @@ class _Strands:
         self.lists = [part.astype(np.uint32) for m in matrices for part in (m.indptr, m.indices)]
 
     def blocks(self, recipe: Recipe) -> tuple[Ints, Ints]:
-        """Each task's block, and its strand's turn."""
+        """Returns each task's block, and its strand's turn."""
         sizes = np.full(self.count, recipe.block_size)
         preference = -1e-6 * np.arange(self.count) / self.count  # ties go to program order
         if recipe.seed:
@@ -105,7 +105,7 @@ class _Strands:
 
 
 def _chains(problem: Problem) -> Ints:
-    """For each task, the last task of its strand. The strands depend on each other without a cycle."""
+    """Returns, for each task, the last task of its strand. The strands' dependencies have no cycle."""
     tasks = np.arange(problem.tasks)
     # Of the buffers that a task writes, it belongs to the one that has gone longest without a write.
     home, age = (len(problem.size) + tasks).tolist(), [-1] * problem.tasks

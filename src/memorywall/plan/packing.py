@@ -24,7 +24,7 @@ _GOOD_ENOUGH = 1.003
 
 @dataclass
 class Stay:
-    """An array's time on the device, counted in the plan's events."""
+    """A stay is an array's time on the device, counted in the plan's events."""
 
     array: str
     bytes: int
@@ -38,7 +38,7 @@ class Stay:
 
 
 class Stays(NamedTuple):
-    """Stays as columns, sorted by block. Each lasts from `arrives` until before `leaves`."""
+    """These columns hold the stays, sorted by block. Each lasts from `arrives` until before `leaves`."""
 
     first: Ints  # of each block
     within: Ints  # its distance from the start of its block

@@ -35,7 +35,7 @@ Progress = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Outcome:
-    """A replayed plan. Its figures are simulated."""
+    """An outcome is a replayed plan with its simulated figures."""
 
     plan: Plan
     method: str
@@ -62,8 +62,9 @@ def make_plan(
     method: str = "auto",
     progress: Progress = lambda message: None,
 ) -> Outcome:
-    """The least memory within `max_overhead` (0.04 is 4%), or the least time within `max_memory` bytes.
+    """Returns a plan with the least memory within `max_overhead`, or least time within `max_memory`.
 
+    `max_overhead` is a fraction (0.04 is 4%), and `max_memory` is in bytes.
     With both, it is the least memory that meets both. With neither, `max_overhead` is 0.04.
     """
     if not (isinstance(graph, TaskGraph) and isinstance(link, Link)):
@@ -144,8 +145,9 @@ def _outcome(problem: Problem, plan: Plan, method: str, gap: float | None) -> Ou
 
 
 def frontier(graph: TaskGraph, link: Link, *, reorder: bool = True) -> pd.DataFrame:
-    """The least time found in each amount of memory, from the lower bound until the overhead is negligible.
+    """Returns a table of the least time found in each amount of memory.
 
+    The amounts rise from the lower bound until the overhead is negligible.
     Each point gets a short search, so `make_plan` may do better. Without `reorder`, tasks keep program order.
     """
     problem, rows = Problem(graph, link), []

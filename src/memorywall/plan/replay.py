@@ -12,12 +12,12 @@ TOLERANCE_S = 1e-9
 
 
 class InvalidPlanError(InputError):
-    """A plan that breaks a rule. The message names the event."""
+    """A plan breaks a rule. The message names the event."""
 
 
 @dataclass
 class _Copy:
-    """An array on one side of the link. Its version counts the writes that it has seen."""
+    """A copy is an array on one side of the link. Its version counts the writes that it has seen."""
 
     version: int
     ready: float = 0.0
@@ -107,7 +107,10 @@ class _Replay:
 
 
 class _SteadyReplay(_Replay):
-    """Each input starts on one side only, as the last step left it, and must end there."""
+    """Replays a repeated step.
+
+    Each input starts on one side only, as the last step left it, and must end there.
+    """
 
     def __init__(self, step: SteadyStep, link: Link, resident: Sequence[str]) -> None:
         super().__init__(step.graph, link, resident)

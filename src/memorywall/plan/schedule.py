@@ -99,7 +99,10 @@ def annealed(
     heat: float,
     random: np.random.Generator,
 ) -> tuple[Schedule, Flags]:
-    """Stops once tasks wait no more than `enough`. The given evictions need not suffice for `memory`."""
+    """Returns a schedule and its evictions, annealed until tasks wait no more than `enough`.
+
+    The given evictions need not suffice for `memory`.
+    """
     problem = schedule.problem
     precedes = np.zeros((problem.tasks + 1, problem.tasks + 1), dtype=bool)
     precedes[tuple(1 + np.argsort(schedule.order)[problem.edges.T])] = True
@@ -218,7 +221,7 @@ def _discard(numbers: Ints, number: int) -> None:
 
 @compiled(forceinline=True, _nrt=False)
 def _largest(numbers: Ints) -> int:
-    """Or -1, if there is none."""
+    """Returns the largest number in the bit set, or -1 if the set is empty."""
     number = numbers.shape[1] >> (_SHIFT * (_LEVELS - 1))
     while number >= 0 and not numbers[_LEVELS - 1, number]:
         number -= 1

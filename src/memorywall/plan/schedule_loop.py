@@ -130,7 +130,7 @@ def time_moves(
 
 
 class Tasks(NamedTuple):
-    """As numbered in the schedule that an annealing starts from."""
+    """These columns hold the tasks, numbered as in the schedule that the annealing starts from."""
 
     first_use: Ints
     seconds: Floats
@@ -159,8 +159,9 @@ def anneal(
     heat: float,
     random: np.random.Generator,
 ) -> tuple[Ints, Flags]:
-    """The `order` and the `marks` that wait least. A mark lets a buffer leave after a use, in any order.
+    """Returns the order and the marks that stall least, by simulated annealing.
 
+    A mark lets a buffer leave after a use, in any order.
     A step for the worse is taken if it is small beside `heat` × the least wait so far.
     """
     order, marks = np.arange(len(tasks.seconds)), marks.copy()
@@ -182,7 +183,7 @@ def anneal(
 
 @compiled()
 def _vary(tasks: Tasks, order: Ints, marks: Flags, random: np.random.Generator) -> Ints:
-    """Changes `marks`, or gives a new order."""
+    """Flips one of the `marks` in place or moves a task, and returns the order to try."""
     kind = random.random()
     if kind < _FLIPS:
         use = _picked_use(tasks, random)
@@ -224,7 +225,7 @@ def _picked_use(tasks: Tasks, random: np.random.Generator) -> int:
 
 @compiled()
 def _moved(precedes: Flags, order: Ints, source: int, target: int) -> Ints:
-    """The task at `source` goes to `target`, and takes along those that it may not pass."""
+    """Returns the order with the task at `source` moved to `target`, along with those it may not pass."""
     new_order, way = order.copy(), 1 if target > source else -1
     taken, count, free_place = np.empty(len(order), np.int64), 0, source
     for place in range(source, target + way, way):
@@ -252,7 +253,7 @@ def _stall(
     limit: float,
     random: np.random.Generator,
 ) -> float:
-    """The time that tasks wait, or infinity past `limit`. Adds the marks without which `memory` is passed."""
+    """Returns the stall time, or infinity past `limit`. Adds the marks needed to fit in `memory`."""
     count, size = len(marks), buffers.size
     first_use, seconds = np.zeros(len(order) + 1, np.int64), np.zeros(len(order))
     numbers, buffer = np.empty(count, np.int64), np.empty(count, np.int64)
@@ -291,7 +292,7 @@ def _stall(
 
 @compiled()
 def _victim(kept_after: Ints, size: Ints, excess: int, random: np.random.Generator) -> int:
-    """One of the idle buffers, as likely as the share of the excess that it removes."""
+    """Draws an idle buffer to evict, with a probability in proportion to the excess that it removes."""
     total = 0.0
     for buffer in range(len(size)):
         total += min(size[buffer], excess) * (kept_after[buffer] >= 0)

@@ -49,7 +49,10 @@ class _Trial:
 
 
 def search(problem: Problem, caps: Caps, progress: Callable[[str], None]) -> Plan:
-    """Under both caps, this minimises memory within the one on time, and may pass the one on memory."""
+    """Returns the best plan found.
+
+    Under both caps, it minimises memory within the cap on time, and may exceed the cap on memory.
+    """
     searcher = _Search(problem, progress)
     if caps.stall_seconds is not None:
         best = searcher.squeezed(searcher.least_memory(caps.stall_seconds), caps.stall_seconds)
@@ -65,7 +68,10 @@ def search(problem: Problem, caps: Caps, progress: Callable[[str], None]) -> Pla
 
 
 def search_from_memory(problem: Problem, caps: Caps, progress: Callable[[str], None]) -> Plan:
-    """A plan within both caps, from the fastest ones in about that memory. Or else the fastest that fits."""
+    """Returns a plan within both caps, or else the fastest that fits in memory.
+
+    The search starts from the fastest plans in about that memory.
+    """
     memory, limit = caps.memory_bytes or 0, caps.stall_seconds or 0.0
     fitting = []
     for multiple in _LOOSER:
@@ -84,13 +90,13 @@ def search_from_memory(problem: Problem, caps: Caps, progress: Callable[[str], N
 
 
 def draft(problem: Problem, stall_seconds: float) -> Plan:
-    """The least memory within a cap on waiting, by a far shorter search."""
+    """Returns the plan with the least memory within a cap on stalls, by a far shorter search."""
     best = _short_search(problem).least_memory(stall_seconds)
     return best.schedule.plan(best.leaves, best.memory)
 
 
 def sweep(problem: Problem, memories: Iterable[int], reorder: bool) -> Iterator[float]:
-    """The time that tasks wait in each of some rising amounts of memory, by a far shorter search for each."""
+    """Yields the stall time in each of the rising `memories`, by a far shorter search for each."""
     searcher = _short_search(problem)
     if not reorder:
         searcher.starting_orders, searcher.moves_tasks = [(None, searcher.program.order)], False
@@ -212,7 +218,7 @@ class _Search:
         return f"{1 - trial.memory / max(self.problem.baseline_bytes, 1):.1%} saved so far"
 
     def _below(self, memory: int) -> int | None:
-        """The next amount of memory that is worth trying."""
+        """Returns the next smaller amount of memory that is worth trying, or None at the lower bound."""
         if memory <= self.problem.lower_bound_bytes:
             return None
         lower = (memory - 1 - memory // _RESOLUTION) // self.unit * self.unit
@@ -233,7 +239,7 @@ class _Search:
         return self._at(trial, high * self.unit)
 
     def _survey(self, memory: int, enough: float) -> list[_Trial]:
-        """The best rule for each starting order."""
+        """Tries the rules on each starting order, and returns the best trials."""
         pool: list[_Trial] = []
         for recipe, order in self.starting_orders:
             schedule, rules = Schedule(self.problem, order), list(self.rules)
@@ -326,13 +332,13 @@ def _stall(trial: _Trial) -> float:
 
 
 def _bar(pool: list[_Trial], recipe: Recipe | None) -> float:
-    """A trial that waits longer than this would not join the pool, so its timing can stop there."""
+    """Returns the stall past which a trial would not join the pool, so that its timing can stop there."""
     rivals = [trial for trial in pool if (trial.recipe and trial.recipe.family) == (recipe and recipe.family)]
     return min(map(_stall, rivals + pool[_PARENTS - 1 :]), default=math.inf)
 
 
 def _fittest(trials: list[_Trial]) -> list[_Trial]:
-    """The best few, and only one of each family, so that a single order does not crowd out the rest."""
+    """Returns the best few trials, one per family, so that a single order does not crowd out the rest."""
     families: dict[object, _Trial] = {}
     for trial in sorted(trials, key=_stall):
         families.setdefault(trial.recipe and trial.recipe.family, trial)

@@ -25,7 +25,7 @@ def per_kernel(costs: Sequence[Cost]) -> list[Summary]:
 
 
 def per_layer(costs: Sequence[Cost]) -> list[Summary]:
-    """`layer` is text: `embedding`, the blocks from `0`, and `head`. Work without blocks is `all`."""
+    """Returns one row per layer: `embedding`, the blocks from `0`, and `head`, or `all` without blocks."""
     groups: dict[str, list[Cost]] = defaultdict(list)
     outside = "embedding" if any(cost.call.layer is not None for cost in costs) else "all"
     for cost in costs:

@@ -26,7 +26,7 @@ DAXPY_LOADED_BYTES = 16
 DAXPY_MOVED_BYTES = 24
 
 LIGHT_SPEED = 299_792_458.0
-# Jones's round figure for a signal on a chip: 20 mm in a tick in which light goes 100 mm.
+# Jones's round figure for a signal on a chip: 20 mm in a clock cycle in which light goes 100 mm.
 SIGNAL_SPEED = LIGHT_SPEED / 5
 
 # Jones's CPU counts work out at 32 a core. The cores have two hardware threads each.
@@ -111,7 +111,7 @@ def _checked_unroll(unroll: int) -> int:
 
 @dataclass(frozen=True)
 class DramTiming:
-    """The simulation needs only this of DRAM.
+    """DRAM's bandwidth and latency are all that the simulation needs of it.
 
     `latency` is (fraction of loads, seconds) pairs of an idle memory's distribution, in rising order.
     """
@@ -127,7 +127,10 @@ class DramTiming:
 
 @dataclass(frozen=True)
 class DaxpyRun:
-    """`bandwidth` counts 24 bytes per element. `stall_seconds` is a warp's mean wait for its slowest load."""
+    """A simulated daxpy run has a bandwidth, which counts 24 bytes per element.
+
+    `stall_seconds` is a warp's mean wait for its slowest load.
+    """
 
     bandwidth: float
     stall_seconds: float

@@ -47,7 +47,10 @@ def clock_stretch(joules: float, seconds: float, limit_watts: float, power: Sust
 
 
 def stretched(times: Times, stretch: Numbers, overlap: float) -> Times:
-    """The SMs and L2 follow the clock, and DRAM has its own. What is lost counts as the power limit's."""
+    """Returns the times at a throttled clock, which slows the SMs and L2, since DRAM has its own.
+
+    The time lost counts as the power limit's.
+    """
     total = total_seconds(
         times.fixed, times.sm * stretch, times.l2 * stretch, times.dram, times.power, overlap
     )
@@ -61,7 +64,7 @@ _BUSY_SHARE = 0.6
 
 @dataclass(slots=True)
 class Cost:
-    """This is one call's cost.
+    """A cost holds one call's simulated time and traffic.
 
     `times` is of one tiling, and `correction` allows for the other likely ones.
     """
@@ -140,7 +143,10 @@ def simulate(
 def _passage_among_others(
     tensors: Sequence[Sequence[Tensor]], uses: Sequence[Sequence[Use]], cache: CacheModel, other_bytes: int
 ) -> CacheReplay:
-    """One sweep stands for the other work. The last call pays for the write-backs that the sweep forces."""
+    """Replays the calls through the cache, with one sweep standing for the other work.
+
+    The last call pays for the write-backs that the sweep forces.
+    """
     own = [pair for of_call in zip(tensors, uses, strict=True) for pair in zip(*of_call, strict=True)]
     # The others are taken to lie in both partitions of L2 as much as these operands do.
     both_sides = sum(it.bytes * use.both_sides for it, use in own) / sum(it.bytes for it, _ in own)
@@ -179,7 +185,10 @@ def sustain_load(costs: list[Cost], machine: Machine) -> None:
 
 
 def _times(kernel: Kernel, work: Work, flow: Flow, machine: Machine, switches: bool) -> Times:
-    """Unlike a call that repeats, one that follows another starts with cold code and address translations."""
+    """Returns a call's times, with its calibration and any transfer over a link.
+
+    Unlike a call that repeats, one that follows another starts with cold code and address translations.
+    """
     times = Times(*map(float, calibrated(kernel_times(work, flow, machine), kernel, machine)))
     switch = switches * machine.chip.switch_cycles / machine.device.clock
     times = times._replace(total=times.total + switch, fixed=times.fixed + switch)

@@ -31,7 +31,10 @@ _MOST_PASSES = 1000
 
 
 def could_matter(unknown: Sequence[UnknownWork], costs: Sequence[Cost], device: Device) -> bool:
-    """Work counts with its share of a trace's measured time, or else with a generous ceiling on its cost."""
+    """Tells whether the work of unknown cost could be more than a negligible share of the time.
+
+    Work counts with its share of a trace's measured time, or else with a generous ceiling on its cost.
+    """
     if not unknown:
         return False
     shares = [work.measured_share for work in unknown if work.measured_share is not None]
@@ -100,7 +103,7 @@ def predict_on(
     *,
     other_bytes: int = 0,
 ) -> Prediction:
-    """With a warm cache, other work may touch `other_bytes` between one run of `work` and the next."""
+    """Predicts `work` on a machine. With a warm cache, other work may touch `other_bytes` between runs."""
     if cache not in CACHE_MODES:
         raise InputError(f"unknown cache state {cache!r}. Use warm or cold.")
     if load not in (None, *LOADS):

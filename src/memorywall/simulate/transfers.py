@@ -28,7 +28,7 @@ class AllReduceConstants:
 
 
 def route_of(device: Device) -> tuple[str, Interconnect]:
-    """GPUs without a link of their own reach each other through the host's."""
+    """Returns the name and the link by which GPUs reach each other: their own, or else the host's."""
     if device.peer_link:
         return "peer_link", device.peer_link
     if not device.host_link or not device.can_have_peers:
@@ -56,7 +56,10 @@ def all_reduce_constants(device: Device, fitted: dict[str, Any] | None = None) -
 
 
 def all_reduce_seconds(size: Numbers, gpus: Numbers, bandwidth: float, link: AllReduceConstants) -> Numbers:
-    """Each GPU sums one part of the `size` bytes and shares it, so it sends all the other parts twice."""
+    """Returns the time of an all-reduce of `size` bytes.
+
+    Each GPU sums one part and shares it, so it sends all the other parts twice.
+    """
     at_full_rate = 2 * (gpus - 1) / gpus * size / bandwidth
     ramp = link.ramp_cost * link.ramp_seconds * -np.expm1(-at_full_rate / link.ramp_seconds)
     sending = at_full_rate / np.minimum(link.efficiency / (gpus / 2) ** link.crowding, 1) + ramp

@@ -35,7 +35,7 @@ class Allocator:
         self._used: dict[int, _Block] = {}
 
     def reserve(self, size: int) -> int:
-        """The address of a range that was never used, and is never given back."""
+        """Returns the address of a range that was never used, and is never freed."""
         self._end += size
         return self._end - size
 

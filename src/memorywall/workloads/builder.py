@@ -86,7 +86,7 @@ class ProgramBuilder:
     def array(
         self, name: str, rows: int, columns: int, role: Role = "activations", precision: str | None = None
     ) -> Value:
-        """Weights and the KV cache outlive the program. Only activations are ever freed."""
+        """Allocates an array. Only activations are freed: weights and the KV cache outlive the program."""
         precision = precision or self.dtype
         size = stored_bytes(precision, rows, columns)
         temporary = role == "activations"

@@ -8,7 +8,7 @@ class Groups:
         self._above: dict[int, int] = {}
 
     def leader(self, member: int) -> int:
-        """The same number for every member of a group."""
+        """Returns the member that represents this member's group, as union-find's `find` does."""
         while (above := self._above.get(member, member)) != member:
             self._above[member] = self._above.get(above, above)
             member = above

@@ -27,7 +27,7 @@ _SYNONYMS = {
 
 
 def precision_named(text: str, narrow: bool = False) -> str:
-    """`FP16`, `float16` and `torch.half` are all `fp16`. With `narrow`, fp8 and fp4 are allowed."""
+    """Returns a precision's own name: `fp16` for `FP16` or `torch.half`. `narrow` allows fp8 and fp4."""
     name = str(text).strip().lower().removeprefix("torch.")
     name = _SYNONYMS.get(name, name)
     if name in NARROW_BYTES and not narrow:
@@ -91,7 +91,7 @@ def result(precision: str, rows: int, columns: int) -> Operand:
 
 
 class Stored(NamedTuple):
-    """This says how the operand called `name` differs from its op's usual one. None means no change."""
+    """These fields say how the operand `name` differs from its op's usual one. None means no change."""
 
     name: str
     precision: str | None = None

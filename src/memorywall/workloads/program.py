@@ -64,7 +64,7 @@ class Call:
 
     @property
     def unknown_work(self) -> UnknownWork | None:
-        """Only a call that was lowered from a PyTorch operator can stand for work that has no cost."""
+        """Returns None, since only a call lowered from a PyTorch operator can have an unknown cost."""
         return None
 
 
@@ -82,7 +82,7 @@ class Footprint(NamedTuple):
 
 @runtime_checkable
 class HasProgram(Protocol):
-    """Such work can build its own program, as a transformer's step does."""
+    """A workload with this protocol builds its own program, as a transformer's step does."""
 
     def program(self) -> "Program": ...
 
@@ -123,7 +123,7 @@ class Program:
 
     @cached_property
     def unknown_work(self) -> tuple[UnknownWork, ...]:
-        """One entry for each name of an operator whose work is unknown."""
+        """Returns the work of unknown cost, summed by operator name, largest first."""
         sizes, flops = defaultdict[str, float](float), defaultdict[str, float](float)
         for call in self.calls:
             if work := call.unknown_work:

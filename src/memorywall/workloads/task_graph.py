@@ -49,7 +49,7 @@ class TaskGraph:
         self._uses = self._bytes = 0
 
     def add_array(self, name: str, bytes: int, *, input: bool = False, output: bool = False) -> str:
-        """Returns the name, for use in `add_task`."""
+        """Declares an array, and returns its name for use in `add_task`."""
         where = _new_name("array", name, self.arrays, MAX_ARRAYS)
         size = checked_number(f"{where}: bytes", bytes, MAX_TOTAL_BYTES)
         if size % 1:
@@ -97,7 +97,7 @@ class TaskGraph:
         return graph
 
     def check_complete(self) -> None:
-        """Refuses what only the finished graph can show."""
+        """Raises `InputError` if the finished graph has no tasks, or an output that has no value."""
         if not self.tasks:
             raise InputError("the graph has no tasks. Add at least one.")
         for array in self.arrays.values():
@@ -153,7 +153,7 @@ def _new_name(kind: str, name: object, taken: dict[str, Array] | dict[str, Task]
 
 @dataclass(frozen=True)
 class SteadyStep:
-    """Each array is an input, or is created by one task.
+    """A steady step is a task graph that repeats. Each array is an input, or is created by one task.
 
     Inputs outlast the step, and end where they began.
     """

@@ -22,8 +22,9 @@ def training_step(
     outputs: int = OUTPUTS,
     splits: int = 1,
 ) -> TaskGraph:
-    """`seconds` times a kernel. ReLU and its derivative are fused into the matmuls.
+    """Builds the task graph of an MLP's training step.
 
+    `seconds` times a kernel. ReLU and its derivative are fused into the matmuls.
     With `splits`, each layer runs as that many tasks on slices of the batch, whose gradients add up.
     """
     sizes = {"batch": batch, "width": width, "hidden_layers": hidden_layers, "splits": splits}

@@ -35,7 +35,7 @@ class Offloader:
     def __init__(
         self, step: SteadyStep, problem: Problem, order: Ints, runs: Unrolled, rates: LinkRates | None
     ) -> None:
-        """With no `rates`, nothing can move."""
+        """Finds the gaps in which values could be offloaded. With no `rates`, nothing can move."""
         self._step, self._problem, self._order, self._runs = step, problem, order, runs
         arrays, end = len(problem.size), len(runs.task) + 1
         inputs, outputs = problem.inputs, np.flatnonzero(problem.is_output)
@@ -90,7 +90,10 @@ class Offloader:
         self._longest = longest[((after > 0) & ((before < end) | can_rest[self._array]))[longest]]
 
     def moves(self, speed: float, rests_first: bool, enough: int) -> Moves:
-        """The longest gaps are chosen first. Resting on the host takes both lanes, so it may come last."""
+        """Chooses the gaps to offload, longest first.
+
+        Resting on the host takes both lanes, so it may come last.
+        """
         gaps, preferred, end = self.gaps, self._longest, len(self.timeline.held) - 1
         preferred = preferred[gaps.size[preferred] >= _LEAST_SHARE * self._step.plain_bytes / speed**2]
         if not rests_first:
@@ -116,7 +119,7 @@ class Offloader:
         return Forecast(float(times[:, 1].max()), peak, log, times)
 
     def events(self, moves: Moves, forecast: Forecast) -> tuple[list[str], list[Event]]:
-        """What is resident at the start, and the events in the order in which they are issued."""
+        """Returns the arrays that are resident at the start, and the events in the order of issue."""
         problem, runs, names = self._problem, self._runs, self._problem.array_names
         dying: dict[int, list[str]] = {}
         for position, array in zip(*self._dying, strict=True):

@@ -18,7 +18,7 @@ NONE = -1
 
 
 class Gaps(NamedTuple):
-    """The gaps as columns, sorted by the position that they follow."""
+    """These columns hold the gaps, sorted by the position that they follow."""
 
     after: Ints
     before: Ints
@@ -31,7 +31,7 @@ class Gaps(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """A step's time and memory at each position."""
+    """A timeline holds a step's time and memory at each position."""
 
     seconds: Floats
     held: Ints  # if nothing moves

@@ -49,7 +49,7 @@ class UnreachableError(InputError):
 
 @dataclass(frozen=True)
 class StepPlan:
-    """A replayed plan. Its figures are simulated, and are against the plain function's."""
+    """A step's plan has been replayed. Its figures are simulated, and relative to the plain function's."""
 
     step: SteadyStep
     plan: Plan
@@ -70,7 +70,7 @@ class StepPlan:
 
     @property
     def host_bytes(self) -> int:
-        """Each array that moves has a pinned allocation, which PyTorch rounds up to a power of two."""
+        """Returns the pinned bytes of the arrays that move. PyTorch rounds each up to a power of two."""
         moved = {event.name for event in self.issued if event.kind in ("fetch", "store")}
         sizes = (int(self.step.graph.arrays[name].bytes) for name in moved)
         return sum(1 << (size - 1).bit_length() for size in sizes if size)
@@ -102,7 +102,7 @@ class StepPlanner:
     def plan(
         self, max_overhead: float | None = None, max_memory: int | None = None, time_share: float = 1.0
     ) -> StepPlan:
-        """The caps mean what they do in `make_plan`. Only `time_share` of the cap on time is used."""
+        """Returns the best plan within the caps of `make_plan`, using `time_share` of the cap on time."""
 
         def candidate(plan: StepPlan) -> Candidate[StepPlan]:
             return Candidate(plan, plan.peak_bytes, plan.overhead / time_share)
@@ -201,7 +201,10 @@ class StepPlanner:
 
 
 def _with_early_updates(step: SteadyStep, problem: Problem) -> Ints:
-    """Updates that depend on each other move together, to just after the last task that they await."""
+    """Returns a task order in which each update runs just after the last task that it awaits.
+
+    Updates that depend on each other move together.
+    """
     is_update = [name in step.updates for name in problem.task_names]
     edges, groups = problem.edges.tolist(), Groups()
     for earlier, later in edges:

@@ -23,7 +23,7 @@ FIRST_RUN = -1
 
 
 class Dataflow(NamedTuple):
-    """A step's tasks, uses and arrays as columns, for the compiled loops."""
+    """These columns hold a step's tasks, uses and arrays, for the compiled loops."""
 
     seconds: Floats  # of each task
     first_use: Ints
@@ -41,7 +41,7 @@ class Dataflow(NamedTuple):
 
 
 class Unrolled(NamedTuple):
-    """The runs of tasks, with the repeats among them. The loops fill these arrays from the start."""
+    """These columns hold the runs of tasks, with recomputations. The loops fill them from the start."""
 
     task: Ints
     remakes: Ints  # the array that a repeat is for
@@ -127,7 +127,10 @@ def unrolled(flow: Dataflow, dropped: Flags) -> Unrolled:
 
 
 def choices(flow: Dataflow, most_seconds: float) -> list[Drops]:
-    """The price of memory rises round by round, and each round drops what has become worth its time."""
+    """Returns choices of arrays to drop and recompute, fastest first.
+
+    The price of memory rises round by round, and each round drops what has become worth its time.
+    """
     dropped, out, total = np.zeros(len(flow.size), np.bool_), _room_for(flow), flow.seconds.sum()
     options = [Drops(total, dropped.copy())]
     if not len(flow.creation_order):
@@ -151,7 +154,7 @@ def choices(flow: Dataflow, most_seconds: float) -> list[Drops]:
 
 
 def _room_for(flow: Dataflow) -> Unrolled:
-    """Each write of an array that can be dropped may run once more."""
+    """Allocates an `Unrolled` with room for each write of a droppable array to run once more."""
     repeated = flow.writer[np.repeat(flow.can_drop, np.diff(flow.first_write))]
     runs, uses = len(flow.seconds) + len(repeated), len(flow.array) + np.diff(flow.first_use)[repeated].sum()
 

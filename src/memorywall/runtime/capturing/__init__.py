@@ -9,7 +9,7 @@ from memorywall.records.program_file import TorchProgram
 
 
 def capture(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> TorchProgram:
-    """The calls that `function(*arguments, **named)` would make on a GPU, in the steady state.
+    """Returns the calls that `function(*arguments, **named)` would make on a GPU, in the steady state.
 
     The function is called until its calls repeat: twice, unless it does some work only every Nth call. Its
     tensors may be on `meta`, the CPU or a GPU. Weights, gradients and optimiser state are left as they were.

@@ -75,7 +75,7 @@ def attention(
 
 
 def _options(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, enable_gqa: bool) -> AttentionOptions:
-    """A backend that is ruled out by something that a recording does not show counts as disabled."""
+    """Returns attention's options. A backend ruled out by what a recording omits counts as disabled."""
     cuda, trained = torch.backends.cuda, [it for it in (q, k, v, mask) if it is not None and it.requires_grad]
     heads = {it.shape[-3:-2] for it in (k, v)}
     has_its_heads = (
@@ -144,7 +144,10 @@ def special_masks() -> Iterator[None]:
 
 
 def _new_causal_bias(kind: type[Tensor], *_: Any, **__: Any) -> Tensor:
-    """PyTorch cannot construct a subclass of `Tensor` while operators are being recorded."""
+    """Makes a `CausalBias` with dispatch modes off.
+
+    PyTorch cannot construct a subclass of `Tensor` while operators are being recorded.
+    """
     with _disable_current_modes(), torch._C.DisableTorchFunction():
         return Tensor._make_subclass(kind, torch.empty(0, device="cpu"))
 

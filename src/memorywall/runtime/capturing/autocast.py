@@ -44,7 +44,7 @@ def autocast_operators() -> list[str]:
 
 
 class Autocast:
-    """While its patches are in, a region for any device is one for CUDA."""
+    """Patches `torch.autocast` so that a region for any device acts as one for CUDA."""
 
     def __init__(self, patches: ExitStack) -> None:
         _carry_in(patches)
@@ -125,7 +125,7 @@ def _for_cuda(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _carry_in(patches: ExitStack) -> None:
-    """`capture` may be called inside a region."""
+    """Turns on CUDA autocast if `capture` was called inside an autocast region."""
     is_inside = torch.autocast_increment_nesting() > 1
     torch.autocast_decrement_nesting()
     on_cpu = torch.is_autocast_enabled("cpu")
@@ -139,8 +139,9 @@ def _carry_in(patches: ExitStack) -> None:
 
 
 def _was_meant(region: Any) -> bool:
-    """Without a GPU, PyTorch turns off a region for CUDA as it is made, and forgets whether it was on.
+    """Tells whether a disabled CUDA autocast region was meant to be on.
 
+    Without a GPU, PyTorch turns off a region for CUDA as it is made, and forgets whether it was on.
     One within another region, or in a library, is there to turn autocast off.
     """
     if region.device != "cuda" or hasattr(region, "made_here") or torch.cuda.is_available():

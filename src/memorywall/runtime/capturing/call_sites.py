@@ -61,7 +61,7 @@ class ModuleTracker:
         self._modules.append(self._stack[-1])
 
     def now(self) -> tuple[str, str]:
-        """A gradient's work belongs to the module whose forward pass it undoes."""
+        """Returns the current module and phase. Backward work belongs to its forward pass's module."""
         if (node := torch._C._current_autograd_node()) is None:
             return self._stack[-1], "optimiser" if self.in_optimiser and not self._stack[-1] else "forward"
         if "AccumulateGrad" in node.name():

@@ -79,7 +79,7 @@ def _dropout(x: Tensor, share: float, is_training: bool) -> Tensor | None:
 
 
 class _FusedRmsNorm(torch.autograd.Function):
-    """Only CUDA has a kernel for it. On `meta`, PyTorch would take it apart, and its gradient too."""
+    """Keeps RMSNorm and its gradient fused. Only CUDA has the kernels, so `meta` would decompose both."""
 
     @staticmethod
     def forward(
@@ -132,12 +132,12 @@ def _weight_norm(direction: Tensor, length: Tensor, axis: int) -> Tensor | None:
 
 
 def _softmax(overload: Any, x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor | None:
-    """It widens fp16 as it goes, but not bf16."""
+    """Runs an fp16 softmax that upcasts to fp32 as it goes, or returns None. bf16 has no such kernel."""
     return overload(x, axis, True) if (x.dtype, dtype) == (torch.float16, torch.float32) else None
 
 
 def _ctc_loss(scores: Tensor, targets: Tensor, frames: list[int], lengths: list[int], *others: Any) -> Any:
-    """With lengths in lists, PyTorch would copy them into a tensor that has no memory."""
+    """Runs CTC loss with tensor lengths. PyTorch would copy lists into a tensor that has no memory."""
     return _aten.ctc_loss.Tensor(
         scores, targets, *(targets.new_empty(len(it)) for it in (frames, lengths)), *others
     )
@@ -148,7 +148,10 @@ def _needs_gradient(x: Tensor) -> bool:
 
 
 def _eigenvalues(a: Tensor, triangle: str) -> Tensor:
-    """Under a dispatch mode PyTorch would find the vectors too, in case a gradient needs them."""
+    """Returns the eigenvalues, and computes eigenvectors only if a gradient needs them.
+
+    Under a dispatch mode PyTorch would always compute them, just in case.
+    """
     return _aten._linalg_eigh(a, triangle, _needs_gradient(a))[0]
 
 

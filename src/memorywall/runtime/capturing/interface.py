@@ -24,7 +24,7 @@ class StandIns:
         self.real_device = torch.device("meta")  # where the function would really have run
 
     def replace(self, tensor: Tensor, even_a_number: bool = False) -> None:
-        """A lone number on the CPU stays there, as it would beside a GPU."""
+        """Swaps a tensor for a `meta` stand-in. A CPU scalar stays there, as it would beside a GPU."""
         if type(tensor).__name__ == "CausalBias":  # it only names a mask, and its numbers are never read
             return
         if self._storages.holds(tensor):
@@ -89,7 +89,10 @@ class AsOnGpu(TorchFunctionMode):
         run_backward = torch.autograd._engine_run_backward
 
         def backward(*arguments: Any, **named: Any) -> Any:
-            """PyTorch has left this mode by now, but hooks and checkpoints run more of the user's code."""
+            """Runs backward in this mode again, since hooks and checkpoints run the user's code.
+
+            PyTorch has left the mode by now.
+            """
             TorchFunctionMode.__enter__(self)
             try:
                 return run_backward(*arguments, **named)

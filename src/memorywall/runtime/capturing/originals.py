@@ -43,14 +43,14 @@ _Named = Iterable[tuple[str, Any]]
 
 
 class Copied(NamedTuple):
-    """A dictionary, a list, a deque or a set."""
+    """Pairs a dictionary, a list, a deque or a set with a copy of its earlier contents."""
 
     name: str
     thing: Any
     before: Any
 
     def change(self, ignored: Collection[Any] = ()) -> str | None:
-        """The name of what has changed. `ignored` are keys."""
+        """Returns the name of what has changed, or None. The keys in `ignored` do not count."""
         if not isinstance(self.thing, dict):
             same = len(self.thing) == len(self.before) and all(map(is_same, self.thing, self.before))
             return None if same else self.name
@@ -72,7 +72,7 @@ class Copied(NamedTuple):
 
 
 class Held(NamedTuple):
-    """What a variable holds, or an object's hidden state."""
+    """Keeps the earlier value of a variable or of an object's hidden state, to restore it."""
 
     name: str
     read: Callable[[], Any]
@@ -120,14 +120,14 @@ class Originals:
         self.too_large += [waiting[0][0]] if waiting else []
 
     def unread_keys(self) -> dict[int, set[str]]:
-        """Of objects such as a trainer, by the identity of their dictionaries."""
+        """Returns the attributes that no code names, of objects such as a trainer, by their dict's `id`."""
         return {id(scope): {it for it in scope if not self._is_named(it)} for scope in self._own_scopes}
 
     def _is_named(self, name: str) -> bool:
         return name in self.words or not self.words.isdisjoint(_ANY_ATTRIBUTE)
 
     def numbers(self) -> list[Any]:
-        """The numbers, lengths and positions of iterators, now. A count of calls would be among them."""
+        """Returns the current numbers, lengths and iterator positions. A call counter would be one."""
         values = [it.read() for it in self.variables]
         for _, container, _ in self.copies:
             values += [len(container), *(container.values() if isinstance(container, dict) else container)]
@@ -135,7 +135,7 @@ class Originals:
         return counts + [repr(it.read()) for it in (*self.iterators, *self.random_states)]
 
     def keep_number(self, tensor: torch.Tensor) -> None:
-        """One that lives on the host, as an optimiser's count of steps does."""
+        """Saves a CPU scalar, such as an optimiser's step count, so that it can be restored."""
         self._undo.append(partial(torch.Tensor.copy_, tensor.detach(), tensor.detach().clone()))
 
     def restore(self) -> None:
@@ -147,7 +147,7 @@ class Originals:
             held.restore()
 
     def _kept(self, name: str, thing: Any) -> _Named:
-        """Notes how to restore it, and gives what it holds."""
+        """Records how to restore an object, and returns its members with their names."""
         if isinstance(thing, dict):
             self.copies.append(Copied(name, thing, dict(thing.items())))
             return [(key if isinstance(key, str) else name, it) for key, it in thing.items()]
@@ -224,7 +224,10 @@ class Originals:
         )
 
     def _attributes(self, owner: Any, keys: Iterable[str], name: str = "") -> _Named:
-        """A class or a module is read through its dictionary, which runs none of its code."""
+        """Records the owner's attributes for restoring, and returns them with their names.
+
+        A class or a module is read through its dictionary, which runs none of its code.
+        """
         members = []
         for key in keys:
             is_scope = isinstance(owner, type | ModuleType)
@@ -272,7 +275,7 @@ class Originals:
 
 
 def _is_only_the_users(thing: Any) -> bool:
-    """An object with methods, all of them the user's. So what reads its attributes is the user's code."""
+    """Tells whether an object has methods, all the user's, so that the user's code reads its attributes."""
     kinds = type(thing).__mro__[:-1]
     if not hasattr(thing, "__dict__") or not all(_is_users(sys.modules.get(it.__module__)) for it in kinds):
         return False
@@ -309,7 +312,7 @@ def _same_bytes(now: np.ndarray, before: np.ndarray) -> bool:
 
 
 def _progress(iterator: Iterator[Any]) -> Any:
-    """What shows of how far it has come."""
+    """Returns whatever shows how far an iterator has advanced."""
     frame = getattr(iterator, "gi_frame", None)
     inside = frame and (frame.f_lasti, [id(it) for it in frame.f_locals.values()])
     return operator.length_hint(iterator), repr(iterator), inside, getattr(iterator, "_num_yielded", None)

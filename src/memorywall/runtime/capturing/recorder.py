@@ -100,7 +100,10 @@ class OperatorRecorder(TorchDispatchMode):
         )
 
     def _is_of_host(self, func: Any, tensors: list[Tensor], args: Any, kwargs: dict[str, Any]) -> bool:
-        """Lone numbers on the CPU are worked out as Python's are. Any array is taken to be on the GPU."""
+        """Tells whether an operator works only on CPU scalars, and so is computed as Python's are.
+
+        Any array is taken to be on the GPU.
+        """
         if kwargs.get("device") == _META or not all(map(self._is_number, tensors)):
             return False
         if tensors or "device" not in kwargs:
@@ -168,7 +171,7 @@ class OperatorRecorder(TorchDispatchMode):
         return "workspace" if in_optimiser else "activations"
 
     def recording_of(self, period: Period) -> Recording:
-        """The operators of these calls, with the storages that are alive during them."""
+        """Returns a recording of the period's operators, with the storages alive during them."""
         kept = [place for call, _ in period for place in range(call.start, call.start + len(call.operators))]
         if not kept:
             raise InputError("the function calls no operator on an array. Give one that does the work.")

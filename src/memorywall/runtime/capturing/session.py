@@ -94,7 +94,7 @@ class _Session:
         return FunctionCall(start, operators, alive, frozenset([0] if is_by_hand else self._stepped))
 
     def _optimisers(self) -> set[int]:
-        """The identities of the optimisers that the function can reach."""
+        """Returns the `id` of each optimiser that the function can reach."""
         return {
             key
             for key, value in self.originals.seen.items()
@@ -102,7 +102,11 @@ class _Session:
         }
 
     def _updates_by_hand(self, operators: Sequence[Operator]) -> bool:
-        """Whether a user's tensor that the passes read, as large as a gradient, is then changed in place."""
+        """Tells whether the function updates its weights without an optimiser.
+
+        The sign is that a user's tensor that the passes read, as large as a gradient, is then changed in
+        place.
+        """
         gradient_sizes, read, storages = set[int](), set[int](), self.recorder.storages.all
         for operator in operators:
             if operator.phase == "backward":
@@ -118,7 +122,7 @@ class _Session:
         return False
 
     def _mend_caches(self, error: type[BaseException] | None, *_: Any) -> None:
-        """The function may have left a tensor where nothing puts it back, as in an `lru_cache`."""
+        """Gives real values to `meta` tensors left where nothing restores them, as in an `lru_cache`."""
         if (device := self.stand_ins.real_device).type == "meta":
             return
         torch.clear_autocast_cache()
@@ -175,7 +179,7 @@ def _guarding_files(written: set[str], only_those: bool) -> Iterator[None]:
     open_archive = torch.serialization._open_zipfile_writer
 
     def audited(file: Any) -> Any:
-        """`torch.save` opens its file in C++, where Python's audit hooks do not see it."""
+        """Audits and opens `torch.save`'s file, which is opened in C++, unseen by Python's audit hooks."""
         if isinstance(file, str | os.PathLike):
             _audit("torch.save", (file,))
         return open_archive(file)

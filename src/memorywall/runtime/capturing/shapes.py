@@ -10,7 +10,7 @@ from memorywall.runtime.capturing import recurrent
 
 
 def _grouped_product(overload: Any, a: Tensor, b: Tensor, *others: Any, **named: Any) -> Tensor:
-    """On `meta` it takes only bf16."""
+    """Runs a grouped matmul in bf16, the only dtype that it takes on `meta`, and casts the result back."""
     return overload(a.bfloat16(), b.bfloat16(), *others, **named).to(a.dtype)
 
 
@@ -23,7 +23,7 @@ def _ctc_loss(
 
 
 def _rms_norm(_: Any, x: Tensor, shape: list[int], *__: Any) -> tuple[Tensor, Tensor]:
-    """The result, and each row's reciprocal root mean square."""
+    """Returns empty tensors for RMSNorm's result, and for each row's reciprocal root mean square."""
     rows = (*x.shape[: x.dim() - len(shape)], *[1] * len(shape))
     return x.new_empty(x.shape), x.new_empty(rows, dtype=torch.promote_types(x.dtype, torch.float32))
 
@@ -36,7 +36,7 @@ def _rms_norm_gradients(
 
 
 def _least_squares(_: Any, a: Tensor, b: Tensor, *__: Any, **___: Any) -> tuple[Tensor, ...]:
-    """On CUDA it gives residuals only for a tall matrix, and neither a rank nor singular values."""
+    """Returns CUDA's `lstsq` shapes: residuals only for a tall matrix, and no rank or singular values."""
     is_vector = b.dim() == 1 or (b.dim() < a.dim() and b.shape == a.shape[:-1])
     batch = a.shape[:-2] if is_vector else torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     nrhs = () if is_vector else b.shape[-1:]
@@ -46,7 +46,7 @@ def _least_squares(_: Any, a: Tensor, b: Tensor, *__: Any, **___: Any) -> tuple[
 
 
 def _int8_rows(overload: Any, x: Tensor, threshold: float = 0.0) -> tuple[Any, ...]:
-    """bitsandbytes looks for columns with outliers in the data. It is taken to find none."""
+    """Quantises rows to int8 as bitsandbytes does, assuming that it finds no outlier columns."""
     return *overload(x)[:2], x.new_empty(0, dtype=torch.int64) if threshold else None
 
 
@@ -80,7 +80,7 @@ SHAPES: dict[str, Any] = {
 
 
 def with_cuda_layouts(overload: Any, arguments: Any, result: Any) -> Any:
-    """A result's strides decide which kernels follow, and whether a reshape must copy."""
+    """Returns the result with CUDA's strides, which decide the next kernels and whether a reshape copies."""
     name = overload._opname
     if name == "convolution":
         return _as_cudnn_lays_out(result, *arguments[:2])

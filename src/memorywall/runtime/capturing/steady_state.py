@@ -27,7 +27,7 @@ class FunctionCall:
 
     @property
     def accumulates(self) -> bool:
-        """Whether the call adds its gradients to those of an earlier one."""
+        """Tells whether the call adds its gradients to those of an earlier call."""
         gradients, made = set[int](), set[int]()
         for operator in self.operators:
             inputs = {view.storage for view in views_in(operator.arguments)}
@@ -54,7 +54,10 @@ Period = list[tuple[FunctionCall, int]]  # calls, each with the number of equal 
 def steady_period(
     run: Callable[[], FunctionCall], optimisers: Callable[[], set[int]], state: Callable[[], object]
 ) -> Period:
-    """An ordinary step is called twice, and one that updates on every Nth call up to 2N times."""
+    """Calls the function until it is steady, and returns one period of its calls.
+
+    An ordinary step is called twice, and one that updates on every Nth call up to 2N times.
+    """
     calls, first_state = [run()], state()
     calls.append(run())
     is_stateful, accumulates = state() != first_state, calls[1].accumulates
@@ -97,7 +100,7 @@ def _may_try(calls: Sequence[FunctionCall]) -> bool:
 
 
 def _last_period(calls: Sequence[FunctionCall], updates: Counter[int]) -> Period:
-    """The calls between the last two steps of the optimiser that steps most rarely."""
+    """Returns the calls between the last two steps of the optimiser that steps most rarely."""
     if not updates:
         return [(calls[1], 1)]
     rarest, _ = updates.most_common()[-1]

@@ -49,11 +49,11 @@ class Storages:
         return _storage_of(tensor)._cdata in self._alive
 
     def alive(self) -> dict[int, int]:
-        """The bytes of each storage that is alive now, by its place."""
+        """Returns the bytes of each storage that is alive now, by its index."""
         return {place: self.all[place].bytes for place in list(self._alive.values())}
 
     def outliving(self) -> list[Tensor]:
-        """The tensors that something still holds, once all else is put back."""
+        """Returns the `meta` tensors that are still referenced once everything else is restored."""
         self._watched.clear()
         if self._alive:
             gc.collect()
@@ -89,7 +89,7 @@ class Storages:
                 self.label(tensor.grad, f"gradient of {name}", "gradients")
 
     def twin_of(self, tensor: Tensor, is_known: bool = False) -> Tensor:
-        """A tensor on `meta` that lies in its storage as this one does. Only floats count as data."""
+        """Returns a `meta` tensor with the same shape, strides and offset. Only floats count as data."""
         real = tensor.untyped_storage()
         with _disable_current_modes():
             storage = self._twins[real._cdata][1]() if real._cdata in self._twins else None

@@ -24,7 +24,7 @@ _LEAST_ELEMENTS, _MOST_WINDOWS, _MOST_PLACES = 2**16, 6, 2**24
 
 
 def history_of(view: View, operators: Sequence[Operator], storages: Storages) -> tuple[set[int], list[int]]:
-    """The storages that a tensor's numbers depend on, and the places of the operators, latest first."""
+    """Returns the storages and the operators' indices, latest first, that a tensor's values depend on."""
     needed, steps = {view.storage}, []
     for place in reversed(range(len(operators))):
         written = {it.storage for it in written_by(operators[place])} & needed
@@ -37,7 +37,10 @@ def history_of(view: View, operators: Sequence[Operator], storages: Storages) ->
 
 
 def value_of(view: View, operators: Sequence[Operator], storages: Storages, use: str) -> Tensor:
-    """Runs, on the CPU, just those of the operators that led to it. `use` says what wants the numbers."""
+    """Returns a tensor's values, by running on the CPU just the operators that led to it.
+
+    `use` says what wants the values.
+    """
     needed, steps = history_of(view, operators, storages)
     tracked = {place: storages.all[place] for place in needed}
     views = [view, *(it for place in steps for it in views_in(operators[place].arguments))]
@@ -64,7 +67,10 @@ def value_of(view: View, operators: Sequence[Operator], storages: Storages, use:
 
 
 def _is_data(view: View, tracked: Tracked, in_transformers: bool) -> bool:
-    """Floats are data, but for a mask: of zeros and minus infinity, or for transformers of 0 and 1."""
+    """Tells whether an input counts as data, as one with unknown values does.
+
+    Floats are data, but for a mask: of zeros and minus infinity, or for transformers of 0 and 1.
+    """
     if tracked.first >= 0 or tracked.known is None or not tracked.is_data:
         return tracked.first < 0 and tracked.known is None
     numbers = over(tracked.known, view)
@@ -131,7 +137,7 @@ def index_statistics(operator: Operator, values_of: Callable[[View], Tensor]) ->
 
 
 def _is_worth_following(operator: Operator, axes: Sequence[IndexedAxis]) -> bool:
-    """The order of a few indices changes nothing, and nor does it if little is moved."""
+    """Tells whether the indices' order could matter. It cannot if they are few, or little is moved."""
     largest = max(it.elements for it in views_in((operator.arguments, operator.results)))
     return largest >= _LEAST_ELEMENTS and max(it.values.stored_elements for it in axes) >= WARP
 
@@ -139,7 +145,10 @@ def _is_worth_following(operator: Operator, axes: Sequence[IndexedAxis]) -> bool
 def known_index_statistics(
     operators: Sequence[Operator], wanted: Collection[int], storages: Storages
 ) -> dict[int, IndexStatistics | None]:
-    """By place, for the `wanted` operators whose indices were given on the CPU or depend on no data."""
+    """Returns the index statistics of the `wanted` operators, by position.
+
+    It covers those whose indices were given on the CPU or depend on no data.
+    """
     unknown = {
         place
         for place, tracked in enumerate(storages.all)

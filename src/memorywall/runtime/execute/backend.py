@@ -16,21 +16,21 @@ class Usage:
 
 
 class Backend:
-    """NumPy arrays, with host memory standing for the device. Every step runs when it is issued."""
+    """Runs on NumPy arrays, with host memory standing for the device. Each step runs when it is issued."""
 
     byte: Any = np.uint8
     is_host = True
 
     @property
     def place(self) -> int:
-        """Which of the machine's devices a run would use now."""
+        """Returns the index of the device that a run would use now."""
         return 0
 
     def as_array(self, value: Any) -> Any:
         return np.asarray(value)
 
     def lack_as_host_copy(self, array: Any) -> str:
-        """Why copies cannot run straight to and from it, with the mend."""
+        """Returns how to fix an array that copies cannot run straight to and from, or "" if they can."""
         return "" if array.flags.c_contiguous and array.flags.writeable else "give a writable one in C order"
 
     def item_bytes(self, dtype: Any) -> int:
@@ -45,15 +45,15 @@ class Backend:
         return self.on_host((size,), self.byte)
 
     def view(self, raw: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-        """Bytes of the device, as an array with a stamp of its own."""
+        """Returns device bytes viewed as an array, which has a stamp of its own."""
         return raw.view(dtype).reshape(shape)
 
     def stamp(self, array: Any, thorough: bool) -> object:
-        """A value that a write to the array changes. Only a thorough one may read the array."""
+        """Returns a value that a write to the array changes. Only with `thorough` may it read the array."""
         return zlib.crc32(array.ravel("K").view(np.uint8)) if thorough else None
 
     def poison(self, array: Any) -> Any:
-        """A value of the array's type that shows in whatever is computed from it: NaN, if it has one."""
+        """Returns a value that shows in whatever is computed from it: NaN, if the dtype has one."""
         if array.dtype.kind in "fc":
             return np.nan
         return True if array.dtype.kind == "b" else np.iinfo(array.dtype).max
@@ -65,7 +65,7 @@ class Backend:
         return array.copy("F" if by_columns else "C")
 
     def close(self, first: Any, second: Any, share: float) -> bool:
-        """Within a share of the largest value."""
+        """Tells whether two arrays agree to within `share` of the second's largest finite magnitude."""
         largest = np.abs(second[np.isfinite(second)]).max(initial=0)
         return bool(np.allclose(first, second, rtol=0, atol=share * largest, equal_nan=True))
 
@@ -87,7 +87,7 @@ class Backend:
         work(*arguments)
 
     def mark(self, lane: int, timed: bool = False) -> Any:
-        """The point that the lane reaches when all that was issued to it is done."""
+        """Returns a mark, like a CUDA event, that the lane reaches once its issued work is done."""
         return time.perf_counter()
 
     def wait(self, lane: int, mark: Any) -> None:

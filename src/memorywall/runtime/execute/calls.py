@@ -26,7 +26,10 @@ class BoundTask:
     overwrites: frozenset[str]  # the arrays that are only in `writes`, and have an earlier value
 
     def run(self, backend: Backend, arrays: Arrays, *, thorough: bool = False) -> None:
-        """A thorough call also reads the arrays, to see writes that their library does not count."""
+        """Calls the task, and checks its writes.
+
+        With `thorough`, it also reads the arrays, to see writes that their library does not count.
+        """
         name = self.task.name
         only_read = {array: arrays[array] for array in self.task.reads if array not in self.task.writes}
         before = stamps(backend, only_read, thorough)
@@ -48,7 +51,7 @@ class BoundTask:
             )
 
     def examine(self, backend: Backend, arrays: Arrays, by_columns: Collection[str]) -> None:
-        """A thorough call. `by_columns` names the inputs that were given in Fortran order.
+        """Calls the task with thorough checks. `by_columns` names the inputs given in Fortran order.
 
         A plan does not keep the value of an array that is only in `writes`, so the task gets poison there.
         """
@@ -101,8 +104,9 @@ class BoundTask:
         outcome(None)
 
     def _run_in_both_orders(self, backend: Backend, arrays: Arrays, by_columns: Collection[str]) -> None:
-        """Tasks get C order, in which LAPACK's `overwrite_a` and the like work on a copy, and say nothing.
+        """Runs the task in C order, and checks its writes to inputs that were given in Fortran order.
 
+        Tasks get C order, in which LAPACK's `overwrite_a` and the like work on a copy, and say nothing.
         So a task that writes such an input is also tried on the order given.
         """
         doubtful = [name for name in self.task.writes if name in by_columns]
@@ -121,7 +125,7 @@ class BoundTask:
                 warnings.warn(f"{fault}, and its result differs between the two. {mend}", stacklevel=1)
 
     def _writes_in_given_order(self, backend: Backend, arrays: Arrays, by_columns: Collection[str]) -> Arrays:
-        """The arrays that the task changes, on copies."""
+        """Runs the task on copies in the given memory order, and returns those that it changes."""
         try:
             copies = {name: backend.duplicate(array, name in by_columns) for name, array in arrays.items()}
             before = stamps(backend, copies, thorough=True)

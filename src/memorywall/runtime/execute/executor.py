@@ -113,7 +113,10 @@ def execute(
     *,
     profiling: bool = False,
 ) -> Timing:
-    """`host` holds every array that moves. Profiling times each task, and brings no output back."""
+    """Runs a script, and returns its times and peak memory.
+
+    `host` holds every array that moves. Profiling times each task, and brings no output back.
+    """
     with backend.session(script.device_bytes) as usage:
         memory = backend.on_device(script.device_bytes)
         views: dict[tuple[int, Form], Any] = {}
@@ -126,7 +129,7 @@ def execute(
             return views[stay.offset, form]
 
         def meet() -> Any:
-            """A timed mark that every lane has reached, and that none passes early."""
+            """Synchronises the lanes, and returns a timed mark that all reach and none passes early."""
             for lane in (FETCH, STORE):
                 backend.wait(RUN, backend.mark(lane))
             mark = backend.mark(RUN, timed=True)

@@ -43,7 +43,7 @@ def forecast_seconds(graph: TaskGraph, script: Script, rates: LinkRates) -> floa
 def judged_plan(
     graph: TaskGraph, rates: LinkRates, *, max_overhead: float | None = None, max_memory: int | None = None
 ) -> Plan:
-    """The caps mean what they do in `make_plan`."""
+    """Returns the best plan by its forecast time and allocation. The caps are those of `make_plan`."""
     problem = Problem(graph, rates.alone)
     checked_caps(problem, max_overhead, max_memory)
     return within_caps(
@@ -56,7 +56,10 @@ def judged_plan(
 
 
 def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> Candidate[Plan]:
-    """Drafts bisect for the fastest assumed link whose plan keeps the cap. One full search follows."""
+    """Returns the smallest plan found within the cap on overhead.
+
+    Drafts bisect for the fastest assumed link whose plan keeps the cap. One full search follows.
+    """
     within = [_judge(graph, rates, resident_plan(graph, rates.alone))]
 
     def keeps_cap(plan: Plan) -> bool:
@@ -77,7 +80,10 @@ def _least_memory(graph: TaskGraph, rates: LinkRates, cap: float) -> Candidate[P
 
 
 def _least_time(problem: Problem, rates: LinkRates, cap: int) -> Candidate[Plan]:
-    """Where gaps take the allocation past the cap, the planner gets less room."""
+    """Returns the fastest plan found within the cap on memory.
+
+    Where fragmentation takes the allocation past the cap, the planner gets less room.
+    """
     graph, room = problem.graph, cap
     while True:
         plan = make_plan(graph, rates.alone, max_memory=room, method="scalable").plan

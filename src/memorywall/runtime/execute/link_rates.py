@@ -16,7 +16,10 @@ _REPEATS = 3
 
 
 def link_for(backend: Backend, graph: TaskGraph) -> LinkRates:
-    """Long copies can run faster, so they time the link for a program that is mostly long arrays."""
+    """Returns the link's rates, timed with long copies if most bytes are in long arrays.
+
+    Long copies can run faster.
+    """
     sizes = [array.bytes for array in graph.arrays.values()]
     mostly_long = 2 * sum(size for size in sizes if size >= _LONG_COPY_BYTES) > sum(sizes)
     return measure_link(backend, _LONG_COPY_BYTES if mostly_long else COPY_BYTES)

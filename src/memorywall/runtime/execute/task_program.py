@@ -30,7 +30,7 @@ _GUESSED_SECONDS = 1e-3
 
 @dataclass(frozen=True)
 class Run:
-    """What a run measured."""
+    """A run holds the measured peak memory and times of one execution, and its outputs."""
 
     peak_bytes: int  # on a GPU, with the libraries' workspaces and the tasks' temporaries
     seconds: float
@@ -40,7 +40,7 @@ class Run:
 
 
 class TaskProgram:
-    """Declare the arrays, then the tasks in program order.
+    """A task program runs functions on arrays. Declare the arrays, then the tasks in program order.
 
     Inputs are copied and never changed, unless adopted.
 
@@ -60,7 +60,7 @@ class TaskProgram:
         self._examined = False
 
     def add_input(self, name: str, value: Any, *, output: bool = False, adopt: bool = False) -> str:
-        """An array that has a value before the first task. Returns the name.
+        """Declares an array that has a value before the first task, and returns its name.
 
         With `adopt`, the value itself is the host's copy. A run then needs no second one, and overwrites it.
         """
@@ -82,7 +82,7 @@ class TaskProgram:
         return name
 
     def add_array(self, name: str, shape: Sequence[int], dtype: Any, *, output: bool = False) -> str:
-        """An array that a task creates. Returns the name."""
+        """Declares an array that a task creates, and returns its name."""
         if not isinstance(shape, Sequence) or not all(isinstance(n, Integral) and n >= 0 for n in shape):
             raise InputError(f"array {brief(name)}: its shape is {brief(shape)}. Give sizes, such as (8, 4).")
         return self._declare(name, tuple(map(int, shape)), dtype, input=False, output=output)
@@ -95,7 +95,7 @@ class TaskProgram:
         reads: Sequence[str] = (),
         writes: Sequence[str] = (),
     ) -> None:
-        """`function` gets the arrays of `reads`, then those that are only in `writes`.
+        """Declares a task, whose `function` gets the arrays of `reads`, then those only in `writes`.
 
         It fills or updates those of `writes` in place, and must keep no array after it returns.
         """
@@ -131,8 +131,9 @@ class TaskProgram:
         link: Link | None = None,
         seconds: Mapping[str, float] | None = None,
     ) -> Plan:
-        """The least memory within `max_overhead` (0.04 is 4%), or the least time within `max_memory` bytes.
+        """Returns a plan with the least memory within `max_overhead`, or least time within `max_memory`.
 
+        `max_overhead` is a fraction (0.04 is 4%), and `max_memory` is in bytes.
         With both, it is the least memory that meets both. With neither, `max_overhead` is 0.04. Plans are
         judged by their predicted time on this machine, and the program is profiled first if it has not been.
 
@@ -151,7 +152,7 @@ class TaskProgram:
         return plan if link is None else retimed(graph, link, plan)
 
     def run(self, plan: Plan | None = None) -> Run:
-        """Without a plan, this is the baseline: program order, and no migration."""
+        """Runs the program and returns a `Run`. No plan gives the baseline: program order, no migration."""
         script = write_script(self._graph, self._checked(plan))
         # A GPU examines its tasks only while profiling, which must not store over an adopted input.
         may_lose_values = (

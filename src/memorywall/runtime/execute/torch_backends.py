@@ -38,7 +38,10 @@ class CpuBackend(Backend):
         return raw.view(dtype).reshape(shape).data
 
     def stamp(self, array: Any, thorough: bool) -> object:
-        """PyTorch counts its own writes. Those of NumPy, CuPy or Triton show only in the bytes."""
+        """Returns the tensor's version counter and, with `thorough`, a checksum of its bytes.
+
+        PyTorch counts its own writes. Those of NumPy, CuPy or Triton show only in the bytes.
+        """
         writes = None if array.is_inference() else array._version
         if not thorough or not array.numel():
             return writes
@@ -77,7 +80,7 @@ class CpuBackend(Backend):
 
 
 class CudaBackend(CpuBackend):
-    """Each run uses the GPU that is current when it starts."""
+    """Runs on CUDA tensors and streams. Each run uses the GPU that is current when it starts."""
 
     is_host = False
 
@@ -92,7 +95,7 @@ class CudaBackend(CpuBackend):
         return int(torch.cuda.current_device())
 
     def _checksum(self, raw: torch.Tensor) -> int:
-        """A sum, so that the array stays on the GPU."""
+        """Returns a sum of the bytes as a checksum, so that the array stays on the GPU."""
         words = raw if len(raw) % 4 else raw.view(torch.int32)
         return int(sum(part.sum() for part in words.split(_SUMMED_BYTES // 4)))
 

@@ -147,7 +147,7 @@ class CacheSimulator:
         return sum((self._replay(trace[piece], written[piece], sms[piece]) for piece in pieces), Counts())
 
     def _replay(self, addresses: NDArray[Any], writes: NDArray[Any], sms: NDArray[Any]) -> Counts:
-        """L2 never acts on L1, so each level takes the whole piece in turn."""
+        """Replays a chunk of accesses through L1 and then L2, which never acts on L1. Returns the counts."""
         sector_bytes = self.l2.sector_bytes
         addresses, writes, sms = np.ascontiguousarray(addresses, np.uint64), writes.copy(), sms.copy()
         l1_counts = (0, 0, 0, 0)
@@ -272,7 +272,7 @@ def replay_access(
 
 
 def _coalesced(sectors: np.ndarray, warp_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """A warp asks once for each sector that its threads want. Gives the sectors, and how many each asks."""
+    """Returns the distinct sectors that each warp requests, and how many there are per warp."""
     by_warp = np.pad(sectors, (0, -len(sectors) % warp_size), mode="edge").reshape(-1, warp_size)
     by_warp.sort()
     in_order, is_new = by_warp.ravel(), np.ones(by_warp.shape, bool)

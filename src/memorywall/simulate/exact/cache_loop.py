@@ -33,7 +33,7 @@ _loop = compiled(nogil=True, error_model="numpy")
 
 
 def empty_sets(sets: int, ways: int) -> Sets:
-    """The ways are part of the type, so that Numba compiles the search of a set for its width."""
+    """Returns empty cache sets. The ways are in the dtype, so Numba compiles the search for that width."""
     return np.zeros(sets, [("lines", Word, (ways,)), ("sectors", Word, (ways,))])
 
 
@@ -52,7 +52,7 @@ class _Lanes:
         self.row = builder.load(self.pointer, align=8)
 
     def shuffle(self, first: Any, order: list[int]) -> Any:
-        """Lane 0 is the scalar `first`, and the row's lanes count from `width`."""
+        """Emits a vector shuffle. Index 0 is the scalar `first`, and the row's lanes count from `width`."""
         single = self.builder.insert_element(self.type(None), first, ir.IntType(32)(0))
         return self.builder.shuffle_vector(single, self.row, ir.VectorType(ir.IntType(32), self.width)(order))
 
@@ -75,7 +75,7 @@ def _way_or_last(_: Any, row: Any, value: Any) -> Any:
 
 @intrinsic
 def _push_front(_: Any, row: Any, way: Any, value: Any) -> Any:
-    """row[: way + 1] = [value, *row[:way]]"""
+    """Sets `row[: way + 1] = [value, *row[:way]]` with vector instructions."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = _Lanes(context, builder, signature.args[0], arguments[0])
@@ -108,7 +108,7 @@ def _find(held: Any, line: Word, bit: Word) -> int:
 
 @_helper
 def _touch(held: Any, line: Word, bits: Word) -> tuple[bool, int]:
-    """Makes the line the newest and sets its `bits`. Gives (missed, dirty sectors evicted)."""
+    """Makes the line the most recently used and sets its `bits`. Returns (missed, dirty sectors evicted)."""
     if held.lines[0] == line:
         missed = held.sectors[0] & bits == _ZERO
         held.sectors[0] |= bits
@@ -159,7 +159,7 @@ def replay_l1(addresses: Words, writes: Flags, sms: Sms, l1: Sets, mapping: Mapp
 def replay_l2(
     addresses: Words, writes: Flags, sms: Sms, l2: Sets, mapping: Mapping, partitions: Word | None
 ) -> tuple[int, int, int, int]:
-    """Gives read misses, write misses, and the sectors that DRAM reads and writes.
+    """Replays accesses through L2. Returns read misses, write misses, and DRAM sectors read and written.
 
     Set `i` lies in partition `i % partitions`, and a copy goes to the set of the same rank in the reader's
     partition. None stands for one partition, for which Numba compiles a leaner loop.

@@ -35,7 +35,10 @@ def _is_latent(kernel: Kernel) -> bool:
 
 
 def _latent_tiling(kernel: Kernel, machine: Machine) -> Tiling:
-    """So many heads share a key that they fill a tile of a prefill's kernel, which holds whole keys."""
+    """Returns MLA's tiling.
+
+    So many heads share a key that they fill a tile of a prefill's kernel, which holds whole keys.
+    """
     family = _tiling(kernel, machine, "wide" if kernel.element_bytes > 2 else "prefill").family
     blocks = kernel.batch // kernel.group * math.ceil(kernel.group / _LATENT_TILE)
     split = max(min(machine.device.sms // blocks, math.ceil(kernel.n / _LATENT_TILE)), 1)
@@ -49,7 +52,7 @@ def _rough_seconds(kernel: Kernel, tiling: Tiling, machine: Machine) -> float:
 
 
 def _tiling(kernel: Kernel, machine: Machine, phase: str) -> Tiling:
-    """With too few heads for the SMs, the keys are split."""
+    """Returns attention's tiling in one phase. With too few heads for the SMs, the keys are split."""
     family = machine.fit.best_of(it for it in machine.architecture.families if it.phase == phase)
     assert family, f"the fit has no attention for {phase}"
     keys, split = keys_seen(kernel), 1

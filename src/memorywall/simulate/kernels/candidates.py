@@ -50,14 +50,17 @@ class Candidates(NamedTuple):
 
 
 def most_splits(matmul: MatmulFigures, grid: TileGrid, persistent: Numbers, sms: float) -> Numbers:
-    """Persistent blocks cannot wait for a second wave, and a batch has no need to split."""
+    """Returns the largest split-K allowed.
+
+    Persistent blocks cannot wait for a second wave, and a batch has no need to split.
+    """
     down, across = cluster_grid(matmul, grid)  # type: ignore[arg-type]
     in_one_wave = full_parts(sms, down * across * grid.cluster_m * grid.cluster_n)
     return where(matmul.batch > 1, 1, where(persistent, maximum(in_one_wave, 1), inf))
 
 
 def group_of(matmul: Matmul) -> str:
-    """Matmuls of one group draw on the same kernels."""
+    """Returns the name of the matmul's group. Matmuls of one group draw on the same kernels."""
     precision = "16-bit" if matmul.element_bytes == 2 else matmul.dtype
     if matmul.dtype in NARROW_BYTES:
         return precision

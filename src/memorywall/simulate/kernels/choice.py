@@ -37,7 +37,7 @@ _NO_NETWORK = np.zeros((FEATURES + 2, 1))
 
 
 class Choice(NamedTuple):
-    """`tiling` stands for the likely kernels. Their typical time is `allowance` times its own."""
+    """A choice has one `tiling` for all the likely kernels, whose typical time is `allowance` × its own."""
 
     tiling: Tiling
     allowance: float = 1.0

@@ -113,7 +113,7 @@ def enter(block: Floats, column: int, grids: Floats, grid: int, splits: Floats, 
 
 
 def estimate_block(block: Floats, count: int, setting: Floats, families: Floats) -> None:
-    """Gives the candidates that were entered their estimates and their own features."""
+    """Writes the cost estimates and the own features of the candidates in `block`."""
     matmul, around = read(MatmulFigures, setting, 0, 1), read(Surroundings, setting, AROUND_AT, 1)
     rates = read(CardRates, setting, RATES_AT, 1)
     chip: Any = read(ChipRow, setting, CHIP_AT, 1)
@@ -133,7 +133,7 @@ def estimate_block(block: Floats, count: int, setting: Floats, families: Floats)
 
 
 def relate_block(block: Floats, count: int, least: Estimate) -> None:
-    """Gives the entered candidates the features that compare them with the least estimates of all."""
+    """Writes the features that compare each candidate in `block` with the least estimates of all."""
     for column in range(count):
         own = read(Estimate, block, ESTIMATE_ROW * COLUMNS + column, COLUMNS)
         write(relative(own, least), block, FEATURE_ROW * COLUMNS + column, COLUMNS)
@@ -170,7 +170,10 @@ def rank(
     room_for_estimates: Floats,
     answer: Floats,
 ) -> None:
-    """Writes a tiling and its allowance. The library chooses in `setting`, and the card runs in the other."""
+    """Writes the chosen tiling and its allowance to `answer`.
+
+    The library chooses in `setting`, and the card runs in `real_setting`.
+    """
     sieve = table_of(sieve_table, FEATURES + 2, sieve_width)
     listed, estimates = (
         table_of(room_for_list, size, 2),
@@ -294,7 +297,7 @@ def _note_traits(
 
 
 def _give_chances(ranking: np.ndarray, features: np.ndarray, count: int, spare: np.ndarray) -> None:
-    """Gives each shortlisted kernel a chance. The chances do not add up to 1."""
+    """Writes each shortlisted kernel's unnormalised probability of being chosen."""
     scores, highest = spare[_CHANCE], -np.inf
     for column in range(count):
         scores[column] = 0

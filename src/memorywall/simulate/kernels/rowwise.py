@@ -115,7 +115,10 @@ def sweep_work(kernel: Kernel, sweep: RowSweep, machine: Machine) -> tuple[Work,
 
 
 def _scattered_use(table: Operand, access: Scattered, machine: Machine) -> Use:
-    """A cache that holds a share of the region serves that share of the look-ups. L1 serves only reads."""
+    """Returns a gather's or a scatter's traffic to its table.
+
+    A cache that holds a share of the region serves that share of the look-ups. L1 serves only reads.
+    """
     device = machine.device
     in_l1 = 0 if table.written else min(_L1_FOR_TABLES * device.l1.capacity / access.region_bytes, 1)
     in_l2 = min(device.l2.capacity / device.l2.partitions / access.region_bytes, 1)

@@ -19,7 +19,7 @@ _LINE_STORE_SHARE = 0.3
 
 
 class Tiling(NamedTuple):
-    """Each field is an int, or an array with one entry per candidate."""
+    """A tiling splits a kernel into blocks. Each field is an int, or an array with one per candidate."""
 
     family: Numbers  # its place in the architecture
     tile_m: Numbers

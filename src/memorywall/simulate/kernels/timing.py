@@ -100,7 +100,7 @@ def total_seconds(
 
 
 def corrected_seconds(times: Times, correction: Numbers, rated_dram_seconds: Numbers) -> Numbers:
-    """No fitted factor may beat the data sheet: its arithmetic, its power or its DRAM's bandwidth."""
+    """Returns the corrected time, which never beats the data sheet's arithmetic, power or DRAM bandwidth."""
     floor = maximum(maximum(times.arithmetic, times.power), rated_dram_seconds)
     return maximum(times.total * correction, floor)
 

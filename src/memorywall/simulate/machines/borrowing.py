@@ -16,7 +16,7 @@ from memorywall.simulate.machines.machine import Machine
 
 @lru_cache(maxsize=32)
 def machine_for(device: Device) -> Machine:
-    """Equal devices get the same machine, with all that it remembers. A name changes nothing."""
+    """Returns the device's machine. Equal devices share one, with its cached results, whatever the name."""
     if device.kind != "gpu":
         raise InputError(
             f"{device.name} is a CPU, and the kernel model is for GPUs. `memorywall devices` lists both."
@@ -50,14 +50,17 @@ def _library_constants() -> dict[str, dict[str, float]]:
 
 
 def lender_of(device: Device) -> str:
-    """A calibrated device keeps the fit that it was calibrated from, even once a nearer one exists."""
+    """Returns the name of the card whose fit the device uses.
+
+    A calibrated device keeps the fit that it was calibrated from, even once a nearer one exists.
+    """
     if device.calibration:
         return device.calibration.lender
     return load_architecture(device.architecture).fitted_on
 
 
 def _calibrated(borrowed: Fit, device: Device, own: Calibration) -> Fit:
-    """The factors stay with the device."""
+    """Returns the borrowed fit with the calibration's measurements. The factors stay with the device."""
     check_groups(device)
     switch_cycles = borrowed.chip.switch_cycles if own.switch_cycles is None else own.switch_cycles
     current = own.fingerprint == fingerprint(device)

@@ -20,7 +20,7 @@ _TRAITS = ("all", *_OPS, *PRECISION_BYTES, *OPS["gemm"].layouts, "unaligned", *S
 
 
 def traits_of(kernel: Kernel) -> set[str]:
-    """A group of kernels is named by traits, as in "gemm fp16", and holds those that have them all."""
+    """Returns a kernel's traits. A group such as "gemm fp16" holds the kernels with all of its traits."""
     traits = {"all", kernel.definition.like or kernel.op, kernel.dtype, kernel.layout}
     if (matmul := kernel.matmul) and "k" in kernel.definition.sizes:
         traits.add("gemm")
@@ -41,7 +41,7 @@ def check_groups(device: Device) -> None:
 
 
 def calibrated(times: Times, kernel: Kernel, machine: Machine) -> Times:
-    """The factors of all the groups that hold the kernel multiply."""
+    """Returns the times scaled by the calibration factors of every group that holds the kernel."""
     calibration = machine.device.calibration
     if calibration is None or kernel.dtype not in calibration.precisions:
         return times

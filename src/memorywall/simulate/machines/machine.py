@@ -40,7 +40,7 @@ class CardRates(NamedTuple):
 
 
 def usable_sms(cluster: Numbers, rates: CardRates) -> Numbers:
-    """The blocks of a cluster that is larger than the card share its SMs."""
+    """Returns the SMs that clusters of this size can use. One larger than the card shares its SMs."""
     sms = where(cluster > 2, rates.sms_beside_large_clusters, rates.sms)
     return minimum(maximum(full_parts(sms, cluster), 1) * cluster, rates.sms)
 
@@ -67,8 +67,9 @@ class Machine:
 
     @cached_property
     def as_the_library_sees_it(self) -> "Machine":
-        """A library is tuned to an architecture and asks only for the number of SMs.
+        """Returns the machine on which the library's choice of kernel is modelled.
 
+        A library is tuned to an architecture and asks only for the number of SMs.
         So kernels are ranked with the fitted card's memory, or with fewer SMs their share of it. A virtual
         card's caches and DRAM change what a kernel costs, but never which one runs.
         """

@@ -96,7 +96,7 @@ def push(
 
 
 def age(stack: np.ndarray, count: int, cache: CacheModel, ledger: Ledger) -> int:
-    """Writes back what has sunk too deep to stay dirty, and forgets what is surely gone. Gives the length."""
+    """Writes back data too deep to stay dirty, and drops what is surely evicted. Returns the new length."""
     depth, start, length, deepest = 0.0, 0, 0, horizon(cache)
     while start < count:
         end = _level_end(stack, start, count)
@@ -127,7 +127,7 @@ def _meet(stack: np.ndarray, new: int, old: int, touch: int, kept: float, ledger
 
 
 def _kept(level_room: float, depth: float, own_room: float, cache: CacheModel) -> float:
-    """Both kernels sweep their tensors from start to end, at their own pace."""
+    """Returns the share of a level still cached, if both kernels sweep their tensors at their own pace."""
     kept = 0.0
     for point in range(_POINTS):
         progress = (point + 0.5) / _POINTS
@@ -163,7 +163,7 @@ def _room(stack: np.ndarray, start: int, end: int) -> float:
 
 
 def _append(stack: np.ndarray, length: int, source: np.ndarray, row: int, start: float, end: float) -> int:
-    """Appends a part of a range to the stack, unless it is empty. Gives the new length."""
+    """Appends a part of a range to the stack, unless it is empty. Returns the new length."""
     if start >= end:
         return length
     if length < len(stack):

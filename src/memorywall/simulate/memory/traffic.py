@@ -160,7 +160,10 @@ def _follow(
     by_touch: Floats,
     by_call: Floats,
 ) -> None:
-    """If `room` is too little for the stack or the write-backs, `needed` ends up larger than it."""
+    """Replays the calls through the cache, and writes their traffic to `by_touch` and `by_call`.
+
+    If `room` is too little for the stack or the write-backs, `needed` ends up larger than it.
+    """
     cache, stacks = read(CacheModel, figures, 0, 1), table_of(room_for_stacks, 2 * room, STACK_WIDTH)
     touched, hits = table_of(touches, count, TOUCH_WIDTH), table_of(room_for_hits, count, HITS_WIDTH)
     ledger = Ledger(touched, hits, table_of(write_backs, room, 2), table_of(needed, 1, 1)[0])

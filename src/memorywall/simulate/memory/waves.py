@@ -27,7 +27,10 @@ def survival(distance: float, capacity: float, softness: float) -> float:
 
 
 class WalkFigures(NamedTuple):
-    """Operand 0 has a panel for each place on the fast axis, operand 1 for each on the slow axis."""
+    """These figures describe a walk over a grid of clusters.
+
+    Operand 0 has a panel for each place on the fast axis, and operand 1 for each on the slow axis.
+    """
 
     panel_bytes_0: float
     panel_bytes_1: float

@@ -30,7 +30,10 @@ class CpuBlas:
     def seconds(
         self, flops: np.ndarray, size: np.ndarray, results: np.ndarray, cpu: Cpu | None
     ) -> np.ndarray:
-        """`size` is the operands' bytes. Each level serves what the one before it cannot hold."""
+        """Returns each call's time.
+
+        `size` is the operands' bytes. Each cache level serves what the one before it cannot hold.
+        """
         in_l2 = np.minimum(size, self.l2_bytes)
         in_l3 = np.minimum(size - in_l2, cpu.l3 if cpu else np.inf)
         dram_bandwidth = min(_DRAM_SHARE * cpu.dram_bandwidth if cpu else np.inf, self.l3_bandwidth)
@@ -81,14 +84,14 @@ class Runtime:
     staging_cache_bytes: float
 
     def call_seconds(self, kernel_seconds: np.ndarray, is_gemm: np.ndarray) -> np.ndarray:
-        """Queued calls overlap the host's work with the GPU's, so the slower of the two sets the pace."""
+        """Returns each queued call's time: the slower of the host's work and the GPU's, which overlap."""
         issue = np.where(is_gemm, self.gemm_issue_seconds, self.gemv_issue_seconds)
         return np.maximum(issue, kernel_seconds + self.gap_seconds)
 
     def cost(
         self, route: Route, call: np.ndarray, operand_bytes: np.ndarray, shared_dram: bool = False
     ) -> RouteCost:
-        """`operand_bytes` has a row for each product: the matrix, the other input and the result."""
+        """Returns a route's cost. `operand_bytes` has a row per call: matrix, other input and result."""
         moved = operand_bytes * (not (shared_dram and route.transfer == "unified"))
         copies = self.copy_seconds + moved / self.pinned_bandwidth
         back = copies[:, 2]
@@ -105,7 +108,7 @@ class Runtime:
         return RouteCost(matrix + other + result + finish, call)
 
     def scaled(self, measured: Interconnect, other: Interconnect) -> Self:
-        """Another link reaches the same share of its rating. The host's own costs stay."""
+        """Returns the constants for another link, at the same share of its rating. Host costs stay."""
         return replace(
             self,
             copy_seconds=max(self.copy_seconds + other.latency - measured.latency, other.latency),

@@ -31,7 +31,7 @@ def _places(dimensions: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Each row is m, n, k and the logarithm of measured over modelled time."""
+    """Each row of residuals is m, n, k and the logarithm of measured over modelled time."""
 
     rows: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 
@@ -100,7 +100,7 @@ class BlasCalls(NamedTuple):
 
 @dataclass(frozen=True)
 class CpuSide:
-    """`routines[library][routine]` holds a formula's constants and its residuals."""
+    """The CPU's model keeps a formula's constants and residuals in `routines[library][routine]`."""
 
     routines: dict[str, dict[str, tuple[CpuBlas, Residuals]]]
     cpu: Cpu | None = None
@@ -123,7 +123,7 @@ class CpuSide:
 
 @dataclass(frozen=True)
 class GpuSide:
-    """`residuals[routine]` corrects the time of a queued call."""
+    """The GPU's model corrects the time of a queued call by `residuals[routine]`."""
 
     gpu: Device
     link: Interconnect
@@ -188,7 +188,7 @@ def kernel_seconds(products: Sequence[BlasCall], gpu: Device) -> np.ndarray:
 
 @remembered
 def _warm_seconds(machine: Machine, work: BlasCall) -> float:
-    """Every route, library and count of iterations asks for the same kernels."""
+    """Returns a call's warm time, cached as all routes, libraries and iteration counts ask for it."""
     return predict_on(work.kernel, machine).seconds
 
 
@@ -197,7 +197,7 @@ def model_of(system: System) -> OffloadModel:
 
 
 def cpu_side(cpu: Cpu) -> CpuSide:
-    """The measured CPU has its own fit. Another borrows its constants, but not its libraries' quirks."""
+    """Returns a CPU's model. An unmeasured CPU borrows the fit's constants, but not its libraries' quirks."""
     own = measured_model().cpu
     if own.cpu is None or cpu == own.cpu:
         return own

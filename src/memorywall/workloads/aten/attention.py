@@ -63,7 +63,7 @@ def _inputs(out: Launches, given: dict[str, Any]) -> tuple[View, View, View, Vie
 
 
 def _keys_read(operator: Operator, queries: int, keys: int, is_causal: bool) -> int:
-    """A causal mask that starts at the first key hides all the keys past the last query."""
+    """Counts the keys that are read. An upper-left causal mask hides all those past the last query."""
     is_lower_right = operator.attention.is_lower_right if operator.attention else _is_flash(operator)
     return min(keys, queries) if is_causal and not is_lower_right else keys
 

@@ -13,7 +13,7 @@ _DROPOUT_IN_SIXTEENTHS_SINCE = (2, 12)  # cuDNN would round any other probabilit
 
 
 class Platform(NamedTuple):
-    """PyTorch's libraries ask this of a device. Compute capability 8.6 is 86, and AMD's gfx942 is 94."""
+    """A platform is what PyTorch dispatches on. Compute capability 8.6 is 86, and AMD's gfx942 is 94."""
 
     runtime: str  # cuda, rocm or cpu
     capability: int
@@ -78,7 +78,7 @@ def _can_fuse(inputs: AttentionInputs) -> bool:
 
 
 def _flash_takes(inputs: AttentionInputs, platform: Platform) -> bool:
-    """FlashAttention pads the head size to a multiple of 8."""
+    """Tells whether FlashAttention supports these inputs. It pads the head size to a multiple of 8."""
     (q, k, v), (head_size, value_size) = inputs[:3], inputs.head_sizes
     if head_size != value_size or k.shape[1] != v.shape[1]:
         return False

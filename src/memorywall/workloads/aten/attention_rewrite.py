@@ -18,7 +18,7 @@ from memorywall.workloads.aten.recording import (
 
 
 class _Saved(NamedTuple):
-    """The math backend saves these for its backward pass. The weights are the softmax of the scores."""
+    """The math backend saves these tensors for backward. The weights are the softmax of the scores."""
 
     q: View
     k: View
@@ -117,7 +117,7 @@ class _Rewriter:
         return result
 
     def rename(self, view: View, result: View) -> None:
-        """The operator that made `view` writes to the storage of `result` instead."""
+        """Makes the operator that made `view` write to the storage of `result` instead."""
         place = self._writers[result.storage] = self._writers[view.storage]
         made = next(views_in(self.operators[place].results))
         self.operators[place] = self.operators[place]._replace(
@@ -126,11 +126,11 @@ class _Rewriter:
         self.storages[view.storage] = self.storages[view.storage]._replace(bytes=0)
 
     def keep(self, *views: View | None) -> None:
-        """These live to the end of the operator that is being replaced, as its local variables do."""
+        """Keeps the views alive to the end of the operator being replaced, as its locals would be."""
         self._hold(views, len(self._starts))
 
     def save(self, saved: _Saved, instead_of: Iterable[View | None], link: View) -> None:
-        """Autograd holds `saved` as long as it held the log-sum-exp, and lets go of what it held with it."""
+        """Holds `saved` as long as autograd held the log-sum-exp, and frees what was saved with that."""
         end = self.storages[link.storage].end
         self._hold(saved, end)
         if len(self._starts) < end <= len(self.recording.operators):
@@ -140,7 +140,7 @@ class _Rewriter:
         self.storages[link.storage] = self.storages[link.storage]._replace(bytes=0)
 
     def release(self, saved: _Saved, link: View) -> None:
-        """Unless the graph is retained, each saved tensor is freed once the backward pass is past it."""
+        """Frees each saved tensor once the backward pass is past it, unless the graph is retained."""
         if self.storages[link.storage].end == len(self._starts):
             self._hold(saved, 0)
 
@@ -181,7 +181,7 @@ def _transposed(view: View) -> View:
 
 
 def _contiguous(out: _Rewriter, view: View) -> View:
-    """`matmul` copies an operand whose sequences and heads cannot be one axis."""
+    """Returns the view, or the copy that `matmul` makes if its batch and head axes cannot be merged."""
     if 1 in view.shape[:2] or view.strides[0] == view.shape[1] * view.strides[1]:
         return view
     return out.call("clone", view, None, to=out.new(view.shape, view.dtype))

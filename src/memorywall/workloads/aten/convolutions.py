@@ -19,7 +19,7 @@ class _ShortOfMemory(Launches):
 
 
 class _Convolution(NamedTuple):
-    """`small` has a place for each window, and the windows lie on `large`. Weights are [small, large]."""
+    """A convolution slides windows over `large`, one per position of `small`. Weights are [small, large]."""
 
     large: View
     weights: View
@@ -83,7 +83,7 @@ def _tiled(
     reads: list[View],
     result: View,
 ) -> None:
-    """Arrays whose channels are not innermost go through copies in which they are."""
+    """Launches a convolution as a tiled matmul, through channels-last copies of tensors that need them."""
 
     if isinstance(out, _ShortOfMemory) and not conv.is_inside:
         # The engines that need no copies use no tensor cores.

@@ -42,7 +42,7 @@ def _passes(length: int, item_bytes: int, is_strided: bool) -> float:
 
 
 def transform(out: Launches, x: View, axes: tuple[int, ...], normalization: int, option: Any) -> None:
-    """`option` is whether a real input's spectrum is one-sided, or the last length of a real result."""
+    """Launches an FFT. `option` is `onesided` for a real input, or the last length of a real result."""
     name, lengths = out.operator.base_name, [x.shape[axis] for axis in axes]
     shape, dtype = list(x.shape), _COMPLEX.get(x.dtype, x.dtype)
     if name == "_fft_c2r":

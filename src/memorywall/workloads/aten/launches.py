@@ -51,7 +51,7 @@ _OF_SIZE = {1: "fp8", 2: "fp16", 4: "fp32", 8: "fp64"}  # to a cache, only an el
 
 
 class Launched(NamedTuple):
-    """`views` matches the kernel's operands. A `fusible` one is element-wise, or reduces along rows."""
+    """A launch pairs a kernel with its operands' views. It is `fusible` if element-wise or row-wise."""
 
     kernel: Kernel
     views: tuple[View, ...]
@@ -101,7 +101,11 @@ class Launches:
         scattered: Scattered = NOT_SCATTERED,
         flops: int = 0,
     ) -> None:
-        """The threads walk `across` the rows in which some inputs lie, and `scattered` over a `table`."""
+        """Launches a kernel that passes over rows of elements.
+
+        Its threads walk across the rows in which the `across` inputs lie, and access `table` as `scattered`
+        says.
+        """
         views, arrays = _arrays(reads, writes, across, table)
         if rows and columns and views:
             wide = "fp64" if any(PRECISIONS.get(view.dtype) == "fp64" for view in views) else "fp32"

@@ -146,7 +146,10 @@ def _serial(family: str, steps_per_column: int, flops_per_cube: float) -> Routin
 
 
 def _rule(routines: Routines, workspace: float = 0) -> Rule:
-    """`workspace` is in copies of the first argument. The routines work in place on the results."""
+    """Returns a rule that launches the routines, which work in place on the results.
+
+    `workspace` is in copies of the first argument.
+    """
 
     def rule(out: Launches, *arguments: Any) -> None:
         inputs, results = list(views_in(arguments)), list(views_in(out.operator.results))

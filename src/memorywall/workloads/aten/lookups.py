@@ -67,7 +67,7 @@ def _distinct(draws: float, among: float) -> float:
 
 
 class _TableAccess(NamedTuple):
-    """`touched` is the part of the table that is used, and `run_bytes` what one index moves in one piece."""
+    """A table access uses the `touched` part of the table. One index moves `run_bytes` contiguous bytes."""
 
     touched: View
     scattered: Scattered
@@ -80,7 +80,7 @@ class _TableAccess(NamedTuple):
 
     @property
     def order(self) -> str:
-        """An access is random if most of a warp's small pieces lie in different sectors."""
+        """Returns "random" if most of a warp's small accesses lie in different sectors, else "ordered"."""
         is_random = self.run_bytes < DRAM_BURST_BYTES and self.scattered.sector_share > 0.5
         return "random" if is_random else "ordered"
 
@@ -88,7 +88,7 @@ class _TableAccess(NamedTuple):
 def _access(
     table: View, axes: Sequence[IndexedAxis], elements: int, seen: IndexStatistics | None
 ) -> _TableAccess:
-    """So many `elements` of the table are moved. Each slice of it that lies outside the axes is a region."""
+    """Estimates the traffic of moving `elements` of a table. Each slice outside the axes is a region."""
     whole = table.stored_elements * table.item_bytes
     region: float = (
         min(max((it.size * it.stride_bytes for it in axes), default=whole), whole) or table.item_bytes
@@ -123,7 +123,7 @@ def _effort(out: Launches) -> int:
 
 
 def _indices(out: Launches, given: Any) -> list[View]:
-    """Advanced indexing first widens integers to int64, and turns a mask into a list of places."""
+    """Returns the indices as advanced indexing uses them: integers as int64, and a mask as positions."""
     views = []
     for view in views_in(given):
         if view.item_bytes == 1:
@@ -171,7 +171,7 @@ def gather(out: Launches, x: View, *others: Any) -> None:
 
 
 def _scattered_elements(out: Launches, target: View, axes: Sequence[IndexedAxis]) -> int:
-    """`scatter` and `put` move an element for each index, and the others a whole slice of the target."""
+    """Counts the elements moved: one per index for `scatter` and `put`, and a whole slice for the others."""
     picks = math.prod(broadcast(it.values.shape for it in axes))
     if out.operator.base_name.startswith(("scatter", "put")):
         return picks
@@ -179,7 +179,7 @@ def _scattered_elements(out: Launches, target: View, axes: Sequence[IndexedAxis]
 
 
 def _serial_writes(out: Launches, access: _TableAccess, picks: float, is_atomic: bool) -> float:
-    """Writes to one cache line wait for each other. This is how many warps' writes the busiest line takes."""
+    """Returns how many warps' writes the busiest cache line takes, since writes to one line serialise."""
     item_bytes, seen = access.touched.item_bytes, out.operator.indices
     lines = access.touched.elements * item_bytes / _LINE_BYTES
     if seen and seen.hottest_share > _HOT_SHARE:
@@ -206,7 +206,7 @@ def _write(
 
 
 def _scatter_by_mask(out: Launches, target: View, reads: list[View]) -> None:
-    """How much a mask selects shows only in the values. With one value, it may select everything."""
+    """Launches a masked write. How much a mask selects shows only in the values: with one, it may be all."""
     mask, values = next(it for it in reads if it.item_bytes == 1), reads[-1]
     is_all = out.operator.base_name.startswith("masked") or values.elements * mask.elements <= target.elements
     elements = target.elements if is_all else min(values.elements, target.elements)

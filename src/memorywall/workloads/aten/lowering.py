@@ -33,7 +33,7 @@ BLAS_WORKSPACE_BYTES = blas_workspace_bytes(HOPPER)
 
 @dataclass(slots=True, eq=False, kw_only=True)  # a cost depends on the kernel and the tensors alone
 class OperatorCall(Call):
-    """This is one of the kernel calls that a PyTorch operator launches."""
+    """An operator call is one of the kernel calls that a PyTorch operator launches."""
 
     operator: Operator
     is_first: bool
@@ -120,7 +120,7 @@ class _Addresses:
                 self.held -= aligned(self.storages[place].bytes)
 
     def run(self, out: Launches) -> list[OperatorCall]:
-        """A temporary lives from the first kernel that touches it to the last."""
+        """Returns an operator's kernel calls. A temporary lives from its first kernel to its last."""
         operator, calls = out.operator, list[OperatorCall]()
         last_use = {view.storage: place for place, launch in enumerate(out.launched) for view in launch.views}
         own: dict[int, int] = {}

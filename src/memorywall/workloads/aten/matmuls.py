@@ -88,7 +88,7 @@ def dot(out: Launches, x: View, y: View, *_: Any) -> None:
 
 
 def grouped_mm(out: Launches, a: View, b: View, ends: View | None = None, *_: Any) -> None:
-    """The rows are taken to fall evenly among the groups."""
+    """Launches a grouped GEMM, whose rows are taken to fall evenly among the groups."""
     if ends is None:
         return mm(out, a, b)
     (m, k), n, groups = a.shape, b.shape[-1], ends.elements
@@ -124,7 +124,7 @@ def euclidean_distances(out: Launches, x: View, y: View, *_: Any) -> None:
 
 
 def _int8_matmul(out: Launches, a: View, b: View, n: int, is_along_k: bool, result: View) -> None:
-    """A tensor core takes a pair of int8 where it takes one fp16. They need both operands along k."""
+    """Launches an int8 matmul. Tensor cores take two int8 per fp16, and need both operands along k."""
     m, k = rows_of(a, -1)
     family = "int8_matmul" if is_along_k else "int8_matmul_across"
     out.tiles(family + "_thin" * (m <= 64), (m, n, math.ceil(k / 2)), 1, [a, b], [result], dtype="fp16")
@@ -136,7 +136,7 @@ def int8_matmul(out: Launches, a: View, b: View, *_: Any) -> None:
 
 
 def int8_linear(out: Launches, a: View, weights: View, *_: Any) -> None:
-    """bitsandbytes' `int8_scaled_mm` then scales the sums to 16 bits."""
+    """Launches bitsandbytes' int8 matmul. `int8_scaled_mm` then scales the int32 result to fp16."""
     shape, is_scaled = (*a.shape[:-1], weights.shape[0]), "scaled" in out.operator.name
     sums = out.temporary(shape, "int32") if is_scaled else out.result(shape, "int32")
     _int8_matmul(out, a, weights, weights.shape[0], True, sums)

@@ -12,7 +12,7 @@ _FLOPS_PER_EFFORT = 10
 
 
 def elementwise(out: Launches, inputs: Sequence[View], result: View, effort: int = 0) -> None:
-    """PyTorch loads whole vectors only if all operands have one layout and one precision."""
+    """Launches an element-wise kernel, vectorised only if all operands share a layout and a precision."""
     arrays = [it for it in inputs if it.shape]  # the others are numbers
     order = result.order
     is_uniform = all(

@@ -15,8 +15,9 @@ from memorywall.workloads.groups import Groups
 
 
 def without_duplicates(recording: Recording, traits_of: TraitsOf) -> dict[int, Operator]:
-    """The other operators, by their places.
+    """Returns the operators by index, without those that repeat an earlier one.
 
+    Later operators read the earlier result instead, which must still have been alive.
     They read the earlier result, which must still have been alive.
     """
     operators, storages = recording.operators, recording.storages
@@ -71,7 +72,7 @@ class Piece(NamedTuple):
 
 
 def in_buckets(operators: Mapping[int, Operator]) -> list[Piece]:
-    """Each run of operators over lists becomes one such run for each bucket."""
+    """Returns the operators as pieces, with each run of list operators split into one run per bucket."""
     pieces: list[Piece] = []
     last_touch: dict[int, int] = {}
     for splits, run in groupby(operators, lambda place: _can_split(operators[place])):
@@ -91,7 +92,7 @@ def listed_elements(operator: Operator) -> int:
 
 
 def _is_list(value: Any) -> bool:
-    """The results of an operator that works in place are a lone None."""
+    """Tells whether a value is a non-empty list. An in-place operator's results, a lone None, are not."""
     return type(value) is tuple and value not in ((), (None,))
 
 
@@ -105,7 +106,10 @@ def _rows(operator: Operator) -> list[list[View]]:
 
 
 def _can_split(operator: Operator) -> bool:
-    """With mixed dtypes or strides PyTorch takes another kernel for the whole list, and a part might not."""
+    """Tells whether a list operator can be split into buckets.
+
+    With mixed dtypes or strides PyTorch takes another kernel for the whole list, and a part might not.
+    """
     if not operator.name.startswith(OVER_LISTS) or operator.name.startswith(_REDUCING):
         return False
     lists = _lists(operator)

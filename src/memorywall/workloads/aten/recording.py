@@ -36,7 +36,7 @@ class View(NamedTuple):
 
     @property
     def stored_elements(self) -> int:
-        """An axis that is broadcast counts once."""
+        """Counts the elements in memory, where a broadcast axis counts once."""
         return math.prod(
             size for size, stride in zip(self.shape, self.strides, strict=True) if stride or not size
         )
@@ -59,7 +59,7 @@ class View(NamedTuple):
         return len(self.shape) >= 4 and 0 < self.strides[1] < self.strides[-1]
 
     def first(self, elements: float) -> "View":
-        """Returns a flat view of at most so many of its elements, for a kernel that touches only a part."""
+        """Returns a flat view of at most `elements` elements, for a kernel that touches only a part."""
         return self._replace(shape=(min(math.ceil(elements), self.stored_elements),), strides=(1,))
 
     def lies_in(self, order: Sequence[int]) -> bool:
@@ -76,7 +76,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 
 def broadcast(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
-    """Returns the shape that these are broadcast to."""
+    """Returns the shape that the given shapes broadcast to."""
     axes = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(max(sizes) if all(sizes) else 0 for sizes in axes)[::-1]
 
@@ -108,7 +108,7 @@ def with_views(value: Any, change: Any) -> Any:
 
 
 class AttentionOptions(NamedTuple):
-    """These decide the backend of `scaled_dot_product_attention`, besides its arguments and the card."""
+    """These options pick the backend of `scaled_dot_product_attention`, with its arguments and the GPU."""
 
     needs_gradient: bool
     backends: tuple[str, ...] = BACKENDS  # those that are enabled
@@ -118,7 +118,7 @@ class AttentionOptions(NamedTuple):
 
 
 class IndexStatistics(NamedTuple):
-    """These say how scattered the indices of a gather or a scatter are. Each share is from 0 to 1."""
+    """These shares, each from 0 to 1, say how scattered the indices of a gather or a scatter are."""
 
     sector_share: float  # the sectors that a warp asks for, over its threads
     burst_share: float  # distinct bursts of DRAM over look-ups, in a window of consecutive ones
@@ -127,7 +127,7 @@ class IndexStatistics(NamedTuple):
 
 
 class Operator(NamedTuple):
-    """One call, such as `add.Tensor`. A name outside ATen has its namespace, as in `torchvision::nms`.
+    """An operator is one call, such as `add.Tensor`, or outside ATen `torchvision::nms`.
 
     All `arguments` are given, in the order of the schema: views, numbers, text, None, or tuples of those.
     `results` is None in a trace, which does not show them.

@@ -55,7 +55,10 @@ def _stepped_family(dtype: str, batch: float, is_backward: bool) -> str:
 
 
 def _recur(out: Launches, layer: _Layer, gates: View, result: View, is_backward: bool) -> None:
-    """A narrow layer keeps its weights in one block. Others launch a matmul and a cell for each step."""
+    """Launches an RNN layer's recurrence.
+
+    A narrow layer keeps its weights in one block. Others launch a matmul and a cell for each step.
+    """
     (rows, width), batch = layer.recurrent_weights[0].shape, layer.tokens / layer.steps
     matrices, weights = len(layer.recurrent_weights), sum(it.elements for it in layer.recurrent_weights)
     flops, widest = 2 * layer.tokens * weights, ((384, 256) if rows == width else (192, 128))[is_backward]

@@ -238,7 +238,7 @@ def ctc_loss(out: Launches, *arguments: Any) -> None:
 
 
 def loss(out: Launches, _: View, target: View, *__: Any) -> None:
-    """One block goes through all the targets."""
+    """Launches a loss kernel in which one block goes through all the targets."""
     out.sweep("picking", 1, target.elements, [target], [out.result((), "float32")])
 
 

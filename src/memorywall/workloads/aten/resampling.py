@@ -88,7 +88,7 @@ def resample_backward(out: Launches, gradient: View, _: Any, shape: tuple[int, .
 
 
 def move(out: Launches, x: View, *others: Any) -> None:
-    """`roll` takes a kernel for each axis."""
+    """Launches an operator that only moves elements, such as `flip`. `roll` takes a kernel per axis."""
     passes = len(others[0]) if out.operator.base_name == "roll" else 1
     x, result = laid_out(out, x), out.result(x.shape, x.dtype)
     for target in (*(out.temporary(x.shape, x.dtype) for _ in range(passes - 1)), result):

@@ -99,8 +99,9 @@ def steady_step(
     plain_expenses: Sequence[Expense],
     library_bytes: int,
 ) -> SteadyStep:
-    """`work` is the recording's operators, or their pieces. `plain_expenses` are of the whole ones.
+    """Builds a recording's task graph, as a step that repeats.
 
+    `work` is the recording's operators, or their pieces. `plain_expenses` are of the whole operators.
     `library_bytes` are held throughout, as cuBLAS's workspace is.
     """
     storages, graph = recording.storages, TaskGraph()

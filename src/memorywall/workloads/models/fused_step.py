@@ -9,7 +9,10 @@ from memorywall.workloads.models.transformer import DecoderBlock, Experts, Mlp
 
 
 def fused_step(nn: Layers) -> Value:
-    """`change` is what the last layer adds to the residual stream `x`. The next norm's kernel adds it."""
+    """Builds a step with fused kernels, and returns the logits.
+
+    `change` is what the last layer adds to the residual stream `x`. The next norm's kernel adds it.
+    """
     model, mixers = nn.model, Mixers(nn)
     table = nn.embedding("token_embedding", model.vocabulary)
     x = change = nn.look_up(table)
@@ -33,7 +36,7 @@ def fused_step(nn: Layers) -> Value:
 
 
 def _add_and_norm(nn: Layers, name: str, x: Value, change: Value, norms: int) -> Value:
-    """One kernel also does the norms that some models put on the change."""
+    """Adds `change` to the residual and normalises, in one kernel that also does any norms on `change`."""
     scales = nn.weights(f"{name}.weight", norms)
     return nn.call("add_norm", change, x, scales, name=name, m=x.rows, n=x.columns)
 
@@ -80,7 +83,7 @@ def _scores(nn: Layers, name: str, x: Value, count: int) -> Value:
 
 
 def _experts(nn: Layers, experts: Experts, x: Value) -> Value:
-    """Each token is copied to its experts, in their order. Only the weights of those in use are read."""
+    """Runs an MoE layer. Tokens are copied in expert order, and only active experts' weights are read."""
     choices, in_use = x.rows * experts.chosen, experts.in_use(x.rows)
 
     def grouped(rows: Value, name: str, outputs: int, out: Value | None = None) -> Value:

@@ -8,7 +8,7 @@ from memorywall.workloads.models.transformer import DecoderBlock, Transformer, W
 
 
 class Precisions(NamedTuple):
-    """These say how a step stores its tensors, and in which precisions its matmuls can run."""
+    """These precisions say how a step stores its tensors, and what its matmuls can run in."""
 
     activations: str
     kv_cache: str

@@ -119,7 +119,7 @@ class Mixers:
         return nn.call("attention", queries, keys, values, out=mixed, **sizes)
 
     def _absorbed(self, mixer: LatentAttention, queries: Value, cache: Value, heads: int) -> Value:
-        """A decode step takes its query into the latent space, and so never makes the keys and values."""
+        """Runs MLA decode with the query in the latent space, so keys and values are never materialised."""
         nn, rank = self.nn, mixer.kv_rank
         up = nn.matrix("kv_up", heads * (mixer.plain_width + mixer.value_width), rank)
         of_keys, of_values = up.first(heads * mixer.plain_width), up.last(heads * mixer.value_width)

@@ -71,8 +71,9 @@ class Experts:
 
 
 class WeightFormat(NamedTuple):
-    """`narrow_inputs` says that the matmul runs in the stored precision, where a card can.
+    """A weight format says how weights are stored.
 
+    With `narrow_inputs`, the matmul runs in the stored precision, where a card can.
     A `precision` has one 16-bit scale for each group. A format with other scales takes the precision of the
     same size, and keeps its own name as an `alias`.
     """

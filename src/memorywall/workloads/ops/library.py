@@ -9,7 +9,7 @@ from memorywall.workloads.ops.op import LibraryRoutine, Op, Problem, RowSweep
 
 
 class Scattered(NamedTuple):
-    """This says how a gather or a scatter uses its table. Each look-up falls within `region_bytes`."""
+    """These figures say how a gather or a scatter uses its table. A look-up falls within `region_bytes`."""
 
     requested_bytes: float  # in whole sectors
     burst_bytes: float  # from DRAM, if L2 kept only what the look-ups in flight have in common

@@ -86,8 +86,9 @@ def swept_by(family: str) -> Callable[[Problem], RowSweep]:
 
 @dataclass(frozen=True)
 class Op(ABC):
-    """`error_class` names the held-out records that speak for a kernel: those within about twice its sizes.
+    """An op defines the operands and the FLOPs of one kind of kernel.
 
+    `error_class` names the held-out records that speak for a kernel: those within about twice its sizes.
     An op that runs `like` a measured one takes a calibrated card's factors for that one.
     """
 

@@ -18,7 +18,7 @@ _MOST_LOOPED_SOLVES = 8
 
 
 def blocked(family: str, batch: int, steps: int, elements: int, flops: float) -> LibraryRoutine:
-    """Describes a blocked algorithm of `steps` columns, on matrices of so many `elements`."""
+    """Describes a blocked algorithm of `steps` columns, on matrices of `elements` elements each."""
     return LibraryRoutine(
         family, steps, batch * elements * PANEL_BYTES, batch * flops, rewrites=steps / _COLUMNS_PER_PASS
     )
@@ -57,7 +57,7 @@ def syrk(batch: int, n: int, k: int, is_double: bool) -> LibraryRoutine:
 
 @dataclass(frozen=True, kw_only=True)
 class Solver(Op):
-    """`shapes` gives the rows and columns of its inputs. The last one is overwritten by the result."""
+    """A solver overwrites its last input with the result. `shapes` gives each input's rows and columns."""
 
     shapes: Callable[[Problem], dict[str, tuple[int, int]]]
     options: tuple[str, ...] = ("batch",)
