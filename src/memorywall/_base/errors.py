@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file, the row or key, and the mend."""
+    """An error in the user's input. The message names the file, the row or key, and the fix."""
 
 
 class InputNote(UserWarning):

@@ -25,7 +25,7 @@ _function: Any = None  # in a worker
 
 
 def collect_seldom() -> None:
-    """The model makes many objects and few cycles. Looking for those took a fifth of a command's time."""
+    """Makes garbage collection rare. It took a fifth of a command's time: many objects, but few cycles."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 

@@ -54,7 +54,7 @@ _QUANTITY = re.compile(r"([-+−]?(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)
 
 
 def parse_quantity(text: str, dimension: Dimension) -> float:
-    """The SI value of `text`, which is finite and not negative. `MB` is 10⁶ bytes and `MiB` is 2²⁰."""
+    """Returns the SI value of `text`, finite and not negative. `MB` is 10⁶ bytes and `MiB` is 2²⁰."""
     example = _EXAMPLES[dimension]
     text = " ".join(text.split())
     match = _QUANTITY.fullmatch(text) if len(text) <= 40 else None
@@ -95,7 +95,7 @@ def _scale(written: str, dimension: Dimension) -> Decimal:
 
 
 def format_quantity(value: float, dimension: Dimension, *, digits: int = 4, binary: bool = False) -> str:
-    """`value` in the largest unit that keeps it at 1 or more. `binary` picks KiB and MiB over kB and MB."""
+    """Formats `value` in the largest unit that keeps it at 1 or more. `binary` picks KiB, MiB and so on."""
     units = [(unit, float(scale)) for unit, scale in _UNITS[dimension].items()]
     units = [(unit, scale) for unit, scale in units if scale == 1 or ("iB" in unit) == binary]
     size = float(f"{abs(value):.{digits}g}") or 1.0  # rounded first, so that 999.99 ns is 1 µs

@@ -177,7 +177,10 @@ class Comparison:
 def compare_table(
     path: Path, machines: Sequence[Machine], prices: Prices | None, cache: str | None, load: str | None
 ) -> Comparison:
-    """Runs each row `calls` times. With no `cache`, kernels are layers of a loop, and share the cache."""
+    """Ranks the devices for a table, each of whose rows runs `calls` times.
+
+    With no `cache`, the kernels are layers of a loop, and share the cache.
+    """
     from memorywall.records.tables.work import WorkTable, calls_in
 
     table = WorkTable(path)
@@ -217,7 +220,7 @@ def compare_program(
 
 
 class _ItemCost(NamedTuple):
-    """As much of one item's prediction as the totals need, since workers pickle it."""
+    """The part of one item's prediction that the totals need, kept small since workers pickle it."""
 
     lacks: set[str]
     seconds_by_bound: Mapping[str, float] = {}
@@ -307,7 +310,7 @@ def _rank(
     load: str | None,
     loop_bytes: int = 0,
 ) -> list[Standing]:
-    """Each item comes with its number of calls. `loop_bytes` is the size of all the operands of a loop."""
+    """Ranks the machines for (work, calls) pairs. `loop_bytes` is the size of all the operands of a loop."""
     tallies = [_Tally(machine) for machine in machines]
 
     def costs_of(item: tuple[Work, int]) -> tuple[list[_ItemCost], int]:
@@ -329,7 +332,7 @@ def _rank(
 
 @dataclass(frozen=True)
 class ModelStanding:
-    """One device's answer for a language model. If the device `lacks` anything, there is none."""
+    """One device's rank for a language model. If the device `lacks` anything, `answer` is None."""
 
     rank: int | None
     device: str
@@ -361,7 +364,7 @@ class ModelStanding:
 
 @dataclass(frozen=True)
 class ModelComparison:
-    """Devices ranked by tokens per second. Those that may be too small follow, and unable ones come last."""
+    """Devices ranked by tokens per second, then any that may be too small, then any that cannot run it."""
 
     step: Step
     standings: list[ModelStanding]

@@ -94,7 +94,7 @@ class KernelExplanation:
 
     @property
     def memory_warning(self) -> str | None:
-        """What the command says on stderr if the operands do not fit, or fit only by an estimate."""
+        """Returns the warning for stderr if the operands do not fit, or fit only by an estimate."""
         capacity, operand_bytes = capacity_of(self.device), self.kernel.footprint_bytes
         if not self.fits:
             return (

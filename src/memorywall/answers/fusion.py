@@ -58,7 +58,10 @@ def fusions_in(program: TorchProgram, costs: Sequence[Cost], machine: Machine) -
 
 
 def _chains(costs: Sequence[Cost], outliving: set[int], machine: Machine) -> list[_Chain]:
-    """A fused kernel writes only what is read after it, or is among the buffers `outliving` the program."""
+    """Returns the chains of calls that are faster fused.
+
+    A fused kernel writes only what is read after it, or is among the buffers `outliving` the program.
+    """
     calls = [cast(OperatorCall, cost.call) for cost in costs]
     fused_seconds = lru_cache(None)(lambda kernel, cache: predict_on(kernel, machine, cache).seconds)
     live, chains = set(outliving), []
@@ -89,7 +92,7 @@ def _elements(call: OperatorCall) -> int:
 
 
 def _runs(calls: Sequence[OperatorCall]) -> Iterator[range]:
-    """A call joins those before it if all can be fused, and it has their size or reads what they touch."""
+    """Yields ranges of fusible calls. A call joins a range if it has its size or reads what it touches."""
     start, touched = 0, set[int]()
     for index, call in enumerate(calls):
         first = calls[start]

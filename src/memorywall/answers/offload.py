@@ -62,7 +62,7 @@ class Sources:
 
     @cached_property
     def simulation(self) -> "_Simulation":
-        """The model of the CPU, the link and the GPU, which is built once for a whole sweep."""
+        """Builds the model of the CPU, the link and the GPU, once for a whole sweep."""
         system = load_system(MEASURED_SYSTEM if self.system is None else self.system)
         fitted = measured_model()
         gpu, link = load_gpu(self.device) if self.device else (system.gpu, system.link)
@@ -90,7 +90,7 @@ class Sources:
 
 
 class Question(NamedTuple):
-    """How the call is made: its dtype, its repeats on the same operands, their route, and the CPU's BLAS."""
+    """How a BLAS call is made: its dtype, repeats on the same operands, their route, and the CPU library."""
 
     dtype: str
     iterations: int
@@ -117,7 +117,7 @@ class _Simulation(NamedTuple):
 
 @dataclass(frozen=True)
 class _Answer:
-    """What was asked, of which hardware, and the sentences that say what the answer rests on."""
+    """An offload question, its hardware, and the sentences that say what the answer rests on."""
 
     op: str
     question: Question

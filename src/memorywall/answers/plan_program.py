@@ -68,7 +68,7 @@ class ProgramPlan:
 
     @property
     def fits(self) -> bool:
-        """`planned` needs the weights on the device at first, even if the plan then offloads them."""
+        """Tells whether the peak fits, and the weights: `planned` needs them on the device at first."""
         return self.capacity.holds(max(self.plan.peak_bytes, self.weight_bytes))
 
     def to_json(self) -> dict[str, Any]:
@@ -253,7 +253,7 @@ def plan_on(
 
 
 def _fastest_that_fits(planner: StepPlanner, capacity: Capacity) -> StepPlan:
-    """If no plan fits, the smallest is the answer."""
+    """Returns the fastest plan that fits in memory, or the smallest plan if none fits."""
     try:
         return planner.fastest(int(MEMORY_SHARE * capacity.usable))
     except UnreachableError as error:

@@ -36,7 +36,7 @@ _ROWS_NAMED = 10
 
 
 class RowPrediction(NamedTuple):
-    """As much of a prediction as a table needs, so that a long table stays small."""
+    """The part of a prediction that a table's row needs, so that a long table stays small."""
 
     seconds: float
     dram_read_bytes: int
@@ -83,7 +83,7 @@ class TablePrediction:
         return notes
 
     def _rows_where(self, applies: Callable[[RowPrediction], bool]) -> str:
-        """Names the file and the first few such rows, and counts the rest. It is empty if there are none."""
+        """Names the file and the first few matching rows, and counts the rest. Returns "" if none match."""
         pairs = zip(self.table.rows, self.predictions, strict=True)
         if not (lines := [row.line for row, prediction in pairs if applies(prediction)]):
             return ""

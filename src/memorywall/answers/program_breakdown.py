@@ -101,7 +101,7 @@ class TraceTotals(NamedTuple):
 
 
 def unnumbered(name: str) -> str:
-    """The layers of a stack count as one: `layers.3.mlp` is `layers.*.mlp`."""
+    """Replaces layer numbers, so that a stack counts as one: `layers.3.mlp` becomes `layers.*.mlp`."""
     return _LAYER_NUMBER.sub("*", name)
 
 
@@ -135,7 +135,7 @@ def call_totals(costs: Sequence[Cost], measured: Sequence[float] | None, device:
 
 
 def _roofline_seconds(cost: Cost, device: Device) -> float:
-    """Only the bytes that L2 cannot keep count as coming from DRAM."""
+    """Returns a call's roofline time. Only the bytes that L2 cannot keep count as coming from DRAM."""
     kernel = cost.call.kernel
     if isinstance(kernel, HostCopy) and device.host_link:
         return kernel.footprint_bytes / device.host_link.bandwidth

@@ -38,7 +38,10 @@ _SHOWN_ROWS = 10
 
 @dataclass(frozen=True)
 class ProgramReport:
-    """Rows are longest or largest first. A trace shows no lifetimes, so its tables of memory are empty."""
+    """The tables of a program's time and memory, with the longest or largest rows first.
+
+    A trace shows no tensor lifetimes, so its tables of memory are empty.
+    """
 
     summary: Results
     by_bound: Results

@@ -25,7 +25,7 @@ def measured(units: str, long_name: str) -> Meaning:
 
 
 def simulated(units: str, long_name: str) -> Meaning:
-    """Marks a value that a model computes, be it by one formula."""
+    """Marks a value that a model computes, even if by a single formula."""
     return Meaning(units, long_name, "simulated")
 
 
@@ -73,7 +73,7 @@ class Results(xr.Dataset):
         return selected
 
     def with_caveats(self, **caveats: str | float | None) -> Self:
-        """Adds attributes in forms that netCDF can store: None becomes NaN, and a truth becomes 0 or 1."""
+        """Adds attributes in forms that netCDF can store: None becomes NaN, and a bool becomes 0 or 1."""
         for name, value in caveats.items():
             self.attrs[name] = value if isinstance(value, str) else float("nan" if value is None else value)
         return self

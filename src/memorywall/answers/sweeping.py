@@ -62,7 +62,7 @@ def sweep(function: Callable[..., Any], /, *, in_parallel: bool | None = None, *
 
 
 def _joined(attributes: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
-    """Keeps each caveat of every point: distinct texts as lines, and the largest of an error or a flag."""
+    """Merges the caveats of all points: distinct strings as lines, and the largest of an error or a flag."""
     values = defaultdict[Any, list[Any]](list)
     for point in attributes:
         for name, value in point.items():
@@ -77,7 +77,7 @@ def _joined(attributes: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
 
 
 class _Variable(NamedTuple):
-    """As much of xarray's `Variable` as a sweep needs. That class is slow to make."""
+    """A light stand-in for xarray's `Variable`, which is slow to construct."""
 
     values: np.ndarray
     dims: tuple[Hashable, ...]
@@ -149,7 +149,7 @@ def _labels(name: str, values: list[Any]) -> list[Any]:
 
 
 def _label(value: Any) -> Any:
-    """A device or a model goes by its name."""
+    """Returns a value's label on an axis. A device or a model is labelled with its name."""
     if np.isscalar(value):
         return value
     return str(value) if isinstance(value, Path) else getattr(value, "name", None) or str(value)

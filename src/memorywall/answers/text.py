@@ -75,7 +75,7 @@ def traffic_cells(traffic: Mapping[str, float]) -> list[str]:
 
 
 def columns(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """The first `left` columns are flush left, and the others flush right."""
+    """Formats rows as aligned text. The first `left` columns are flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
@@ -105,7 +105,7 @@ def tell(message: str) -> None:
 
 
 def with_progress(items: Iterable[T], total: int) -> Iterator[T]:
-    """Reports every few seconds, so a short table says nothing."""
+    """Yields the items, and reports progress every few seconds, so a short table prints nothing."""
     reported = time.monotonic()
     for done, item in enumerate(items):
         if time.monotonic() - reported >= _PROGRESS_SECONDS:

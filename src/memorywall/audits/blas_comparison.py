@@ -39,7 +39,7 @@ def short_name(kernel: str) -> str:
 
 
 def traced_kernels(traces: pd.DataFrame) -> pd.DataFrame:
-    """A row for each distinct kernel of each call, from `blas_kernels` records."""
+    """Returns a row for each distinct kernel of each call, from `blas_kernels` records."""
     lists = {"makers": "maker", "kernels": "kernel", "kernel_launches": "count", "kernel_seconds": "seconds"}
     rows = traces[CASE].assign(
         **{new: traces[old].str.split(LIST_SEPARATOR, regex=False) for old, new in lists.items()}
@@ -53,7 +53,7 @@ def traced_kernels(traces: pd.DataFrame) -> pd.DataFrame:
 
 
 def model_seconds(routine: str, dtype: str, n: int, device: Device) -> float:
-    """The kernel model's time for cuBLAS. NaN for a routine, precision or device that it does not cover."""
+    """Returns the model's time for cuBLAS, or NaN if it does not cover the routine, precision or device."""
     if device.kind != "gpu" or dtype not in device.precisions:
         return np.nan
     if routine == "gemm":
@@ -64,7 +64,7 @@ def model_seconds(routine: str, dtype: str, n: int, device: Device) -> float:
 
 
 def register_tile(kernel: str) -> tuple[float, float]:
-    """The rows and columns of the result that each thread of MAGMA's GEMM keeps. NaN for other kernels."""
+    """Returns the rows and columns of a thread's register tile in MAGMA's GEMM, or NaN for other kernels."""
     if not (match := _MAGMA_GEMM.search(kernel)):
         return np.nan, np.nan
     threads_m, threads_n, tile_m, tile_n = map(int, match.groups())
@@ -72,7 +72,7 @@ def register_tile(kernel: str) -> tuple[float, float]:
 
 
 def shared_memory_rate(rows: float, columns: float, dtype: str, device: Device) -> float:
-    """The roofline from shared memory: a thread loads rows + columns elements for 2 rows columns FLOPs."""
+    """Returns the shared-memory roofline: a thread loads rows + columns elements per 2·rows·columns FLOPs."""
     intensity = 2 * rows * columns / ((rows + columns) * ELEMENT_BYTES[dtype])
     return _bound(device, dtype, intensity, "L1")
 
@@ -89,7 +89,7 @@ def _with_work(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def timed_calls(times: pd.DataFrame, traces: pd.DataFrame, device: Device) -> pd.DataFrame:
-    """Each timed call with its rates, its roof, and whose kernels it ran: nvidia's, magma's or both."""
+    """Returns each timed call with its rates, roofline, and whose kernels it ran: nvidia, magma or both."""
     kernels = traced_kernels(traces)
     kernels["nvidia"] = kernels["seconds"].where(kernels["maker"] == "nvidia", 0.0)
     seen = kernels.groupby(CASE).agg(
@@ -107,7 +107,7 @@ def timed_calls(times: pd.DataFrame, traces: pd.DataFrame, device: Device) -> pd
 
 
 def duels(calls: pd.DataFrame, tie: float) -> pd.DataFrame:
-    """MAGMA's time over NVIDIA's on each problem that both solved. Within a share of `tie`, neither wins."""
+    """Returns MAGMA's time over NVIDIA's on each problem of both. Within a share of `tie`, neither wins."""
     nvidia = calls[calls["library"].isin(["cublas", "cusolver"])][[*PROBLEM, "seconds"]]
     magma = calls[calls["library"] == "magma"][[*PROBLEM, "seconds", "ran"]]
     pairs = nvidia.merge(magma, on=PROBLEM, suffixes=("_nvidia", "_magma"))
@@ -117,7 +117,7 @@ def duels(calls: pd.DataFrame, tie: float) -> pd.DataFrame:
 
 
 def lu_stages(traces: pd.DataFrame) -> pd.DataFrame:
-    """The kernel time of each LU in its panels, its updates, and its moves of rows and all the rest."""
+    """Returns each LU's kernel time by stage: panels, updates, and row swaps with all the rest."""
     kernels = traced_kernels(traces[traces["routine"] == "getrf"])
     kernels["stage"] = [
         next(stage for stage, pattern in _LU_STAGES.items() if re.search(pattern, short_name(name)))
@@ -128,7 +128,7 @@ def lu_stages(traces: pd.DataFrame) -> pd.DataFrame:
 
 
 def profiled_calls(counters: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
-    """Each profiled call with its warm rate, and its counts as ratios."""
+    """Returns each profiled call with its warm rate, and its counters as ratios."""
     calls = _with_work(counters.drop(columns="suite").merge(times[[*CASE, "seconds"]], "left", CASE))
     numbers = calls.drop(columns=[*CASE, "kernel"]).astype(float)
     dram_bytes = numbers["dram_read_bytes"] + numbers["dram_write_bytes"]
@@ -180,7 +180,7 @@ def _estimates(study: Study, estimated_size: int) -> None:
 
 
 def _calls(study: Study) -> pd.DataFrame:
-    """FLOPs and bytes are the least that the routine needs, whatever the library did."""
+    """Adds the timed calls, with the least FLOPs and bytes that each needs, whatever the library did."""
     machine, times, traces = study.device, study.read("blas_times"), study.read("blas_kernels")
     calls = timed_calls(times, traces, machine)
     calls["predicted_seconds"] = [

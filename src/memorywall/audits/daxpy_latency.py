@@ -41,7 +41,7 @@ def _device(study: Study) -> None:
 
 
 def _jones_machines(study: Study) -> None:
-    """The same arithmetic on the catalogue's entries for his three machines, beside what he published."""
+    """Adds Jones's calculation, redone on our entries for his three machines, beside his results."""
     jones = pd.DataFrame(
         [
             ("xeon-8280", 11_659, 0.0014, 729, 896),
@@ -134,7 +134,7 @@ def _latencies(study: Study, plateaus: Microbenchmarks) -> None:
 
 
 def _hierarchy(study: Study, plateaus: Microbenchmarks) -> None:
-    """The numbers of the chapter's diagram. Capacities are from the device's file."""
+    """Adds the numbers of the memory hierarchy's diagram. Capacities are from the device's file."""
     machine, dram = study.device, study.device.dram
     study.add("sms", machine.sms, given("1", "SMs, or a CPU's cores"))
     hierarchy = pd.DataFrame(
@@ -160,7 +160,7 @@ def _hierarchy(study: Study, plateaus: Microbenchmarks) -> None:
 
 
 def _simulated_launches(study: Study, plateaus: Microbenchmarks) -> None:
-    """Each measured launch is simulated with its own block size and register count."""
+    """Adds each measured daxpy launch, simulated with its own block size and register count."""
     machine, timing = study.device, plateaus.dram_timing(study.device)
     runs = study.read("daxpy")
     runs = runs.assign(

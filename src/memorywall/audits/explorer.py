@@ -111,7 +111,7 @@ def _add_matmuls(study: Study, name: str, shapes: Sequence[tuple[int, int, int]]
 
 
 def _add_gpt2_steps(study: Study, name: str, dtypes: Sequence[str], contexts: Sequence[int]) -> None:
-    """Each case is a step of one sequence."""
+    """Adds a table of GPT-2 steps at batch size 1, for each precision, model, phase and context."""
     available = [dtype for dtype in dtypes if dtype in _precisions(study.device)]
     cases = list(product(available, GPT2, PHASES, sorted(set(contexts))))
     keys = pd.DataFrame(cases, columns=["dtype", "model", "phase", "context"])
@@ -148,7 +148,7 @@ def _tabulate(
 
 
 def _answer(work: Kernel | Step, device: Device) -> dict[str, Any]:
-    """Time is warm and traffic is cold, because that is how each is recorded and validated."""
+    """Predicts warm-cache time and cold-cache traffic, because that is how each is recorded and validated."""
     warm, cold = (predict_on(work, machine_for(device), cache) for cache in ("warm", "cold"))
     return {
         **{name: getattr(warm, name) for name in _ANSWERS},
@@ -183,7 +183,7 @@ def _with_split(table: pd.DataFrame, held_out: pd.Series) -> pd.DataFrame:
 
 
 def _add_models(study: Study, models: Sequence[str], batches: Sequence[int], contexts: Sequence[int]) -> None:
-    """These need no records, so the H100's job also works them out for every GPU of the catalogue."""
+    """Adds the language models' tables. They need no records, so the H100's job covers every GPU."""
     own = study.device
     others = [load_device(it) for it in device_names() if it != own.name] if own.name == "h100-sxm" else []
     gpus = [device for device in (own, *others) if device.kind == "gpu"]
@@ -214,7 +214,7 @@ def _add_models(study: Study, models: Sequence[str], batches: Sequence[int], con
 
 
 def _with_device(table: pd.DataFrame) -> pd.DataFrame:
-    """Every table of the dataset has a `device`. The page reads `gpu`, which earlier datasets have too."""
+    """Copies `gpu`, which the page reads and earlier datasets have, to `device`, which every table has."""
     return table.assign(device=table["gpu"])
 
 

@@ -33,7 +33,7 @@ def audit(study: Study) -> None:
 
 
 def _modelled(device: Device) -> tuple[str, ...]:
-    """The precisions in which the kernel model, which is of GPUs, can answer."""
+    """Returns the precisions that the kernel model covers on the device: none, unless it is a GPU."""
     return device.precisions if device.kind == "gpu" else ()
 
 
@@ -63,7 +63,7 @@ def _smallest_squares(study: Study) -> None:
 
 
 def _jones(study: Study) -> None:
-    """The same arithmetic on the catalogue's A100, beside what he published. He counts FLOPs per element."""
+    """Adds the catalogue A100's ridge points beside those that Jones published, in his FLOPs per element."""
     a100 = load_device("a100-sxm-40gb")
     jones = pd.DataFrame(
         [
@@ -94,7 +94,7 @@ def _jones(study: Study) -> None:
 
 
 def _generations(study: Study) -> None:
-    """NVIDIA's data-centre GPUs with HBM, from the catalogue."""
+    """Adds the peaks and bandwidths of NVIDIA's data-centre GPUs with HBM, from the catalogue."""
     line = ["p100-sxm", "v100-pcie-32gb", "a100-sxm-40gb", "h100-sxm", "h200-sxm", "b200"]
     study.add_table(
         "generations",
@@ -115,7 +115,7 @@ def _generations(study: Study) -> None:
 
 
 def _large_square(study: Study) -> None:
-    """The chapter argues from it, so its side is no parameter."""
+    """Adds the predictions for one large square GEMM. The chapter argues from it, so its size is fixed."""
     machine = study.device
     side, large = 4096, []
     for dtype in _modelled(machine):
@@ -187,7 +187,7 @@ def _square_sweep(records: pd.DataFrame, machine: Device, cache: str) -> pd.Data
 
 
 def _measured_times(study: Study) -> None:
-    """A call is repeated on the same operands, which stay in L2 if they fit."""
+    """Adds the square sweep's times. A call repeats on the same operands, which stay in L2 if they fit."""
     machine = study.device
     times = _square_sweep(study.read("kernel_times"), machine, "warm")
     times = times.assign(

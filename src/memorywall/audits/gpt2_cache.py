@@ -66,7 +66,7 @@ def _own(study: Study) -> list[Device]:
 
 
 def _has_fixed_cases(study: Study) -> bool:
-    """Virtual cards and the small GPUs are the same for every device, so one job computes them."""
+    """Tells whether this is the one job that computes the virtual cards and small GPUs, which never vary."""
     return study.label == "h100-sxm"
 
 
@@ -78,14 +78,14 @@ def _add_traffic(
     origin: Callable[[str, str], Meaning] = simulated,
     **meanings: Meaning,
 ) -> None:
-    """A table of `columns`, the four counters, and the ratios that follow from them."""
+    """Adds a table of `columns`, the four counters, and the ratios that follow from them."""
     table = with_miss_ratios(pd.DataFrame(rows, columns=[*columns, *COUNTERS]))
     counted = {key: origin(*it) for key, it in (COUNTERS | RATIOS).items()}
     study.add_table(name, table, **meanings, **counted)
 
 
 def _statistics(study: Study) -> None:
-    """Of one sequence in fp32, from an empty cache. The paper gives no length, so there are three cases."""
+    """Adds cold-cache traffic in fp32 at batch size 1, in three cases, as the paper gives no length."""
     band = pd.Series({"low": 0.07, "high": 0.08}).rename_axis("edge")
     study.add(
         "published_miss_ratio", band, published("1", "Miss ratio passed by mid-sized GPT-2"), shared=True
@@ -115,7 +115,7 @@ def _statistics(study: Study) -> None:
 
 
 def _l2_sweep(study: Study, more_l2_mib: Sequence[int]) -> None:
-    """An H100 whose L2 is in one piece, so that every miss is a read from DRAM. The step repeats."""
+    """Adds a repeated step's traffic by L2 size, on an H100 with one L2 partition: each miss reads DRAM."""
     sizes = sorted({*(2**power for power in range(11)), *more_l2_mib}) if _has_fixed_cases(study) else []
     totals, roles = [], []
     for mib, model, phase in product(sizes, ("gpt2", "gpt2-medium"), PHASES):
@@ -146,7 +146,7 @@ def _l2_sweep(study: Study, more_l2_mib: Sequence[int]) -> None:
 
 
 def _recorded(study: Study) -> None:
-    """Times are of a step that repeats. Counters are of one step, from an empty cache."""
+    """Adds the recorded steps: the time of a repeated step, and the counters of one from an empty cache."""
     times, counters = study.read("step_times"), study.read("step_counters")
     recorded = counters.merge(times[[*STEP, "seconds"]].groupby(STEP).median(), "left", on=STEP)
     recorded["tokens"] = [step.tokens for step in steps_of(recorded)]
@@ -163,7 +163,7 @@ def _recorded(study: Study) -> None:
 
 
 def _errors(study: Study) -> None:
-    """Only on pairs of batch and context that no fit has seen."""
+    """Adds the model's errors, only on the pairs of batch size and context that no fit has seen."""
     times, counters = study.read("step_times"), study.read("step_counters")
 
     def held_out(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
@@ -175,7 +175,7 @@ def _errors(study: Study) -> None:
         )
 
     def beside(meanings: Mapping[str, tuple[str, str]]) -> dict[str, Meaning]:
-        """The meanings of measured columns, and of their predictions."""
+        """Returns the meanings of measured columns, and of their predictions."""
         return {key: measured(*it) for key, it in meanings.items()} | {
             f"predicted_{key}": simulated(*it) for key, it in meanings.items()
         }
@@ -205,7 +205,7 @@ def _errors(study: Study) -> None:
 
 
 def _budget(study: Study, prompt_tokens: int, first_token_budget: float, next_token_budget: float) -> None:
-    """The four small GPUs run every format of weights. Any other device runs fp16."""
+    """Adds token latencies against the budget: every weight format on the four small GPUs, fp16 on others."""
     formats = {"fp32": ("fp32", None), "fp16": ("fp16", None), "8-bit": ("fp16", 8), "4-bit": ("fp16", 4)}
     small = ["jetson-orin-nano-8gb", "jetson-agx-orin-64gb", "t4", "rtx-4090"]
     choices = list(product(map(load_device, small), formats)) if _has_fixed_cases(study) else []
@@ -259,7 +259,7 @@ def _budget(study: Study, prompt_tokens: int, first_token_budget: float, next_to
 
 
 def _smallest_card(study: Study) -> None:
-    """The scorecard needs cases that no parameter moves: the smallest model on the smallest card, in fp32."""
+    """Adds the scorecard's fixed cases: the smallest model on the smallest card, in fp32."""
     nano, rows = load_device("jetson-orin-nano-8gb"), []
     for case, (phase, context) in _CASES.items() if _has_fixed_cases(study) else ():
         prediction = predict(Step(GPT2["gpt2"], "fp32", phase, 1, context), nano)

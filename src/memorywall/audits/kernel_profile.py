@@ -50,7 +50,7 @@ def audit(study: Study, export: Path | None, device: Device) -> None:
 
 
 def _read_profile(export: Path | None) -> pd.DataFrame:
-    """A row for each launch: kernel, seconds, dram_bytes and l2_bytes, with NaN for what the export lacks."""
+    """Returns each launch's kernel, seconds, dram_bytes and l2_bytes, with NaN for what the export lacks."""
     launches = read_launches(export) if export else []
 
     def column(metric: str) -> np.ndarray:
@@ -69,7 +69,7 @@ def _read_profile(export: Path | None) -> pd.DataFrame:
 
 
 def _rank_kernels(launches: pd.DataFrame, device: Device) -> pd.DataFrame:
-    """A row for each kernel name, longest total time first.
+    """Returns a row for each kernel name, longest total time first.
 
     A level's share is the bytes over the time, of the launches that have both, over its bandwidth.
     """
@@ -85,13 +85,16 @@ def _rank_kernels(launches: pd.DataFrame, device: Device) -> pd.DataFrame:
 
 
 def sample_launches(launches: pd.DataFrame, kernels: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Up to `most` launches of each of these kernels, evenly spaced, with its rank in place of its name."""
+    """Returns up to `most` evenly spaced launches of each kernel, with its rank in place of its name."""
     ranked = launches.merge(kernels[["kernel", "rank"]]).drop(columns="kernel")
     by_rank = ranked.groupby("rank")
     return ranked[by_rank.cumcount() * most % by_rank["rank"].transform("size") < most]
 
 
 def printable(name: str) -> str:
-    """Templates make names of many kilobytes, and neither netCDF nor SVG can hold a control character."""
+    """Returns a kernel name that is short and has no control characters.
+
+    Templates make names of many kilobytes, and neither netCDF nor SVG can hold a control character.
+    """
     short = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in short)

@@ -54,7 +54,7 @@ def _scores(study: Study, times: OffloadTimes) -> dict[str, OffloadTimes]:
 
 
 def _measured(study: Study, times: OffloadTimes, unseen: dict[str, OffloadTimes]) -> None:
-    """The library `faster` is the CPU at its best: whichever library is faster at each size."""
+    """Adds the measured thresholds and times. The library `faster` is whichever is faster at each size."""
     best = scoring.with_faster_library(times)
     guessed = scoring.with_faster_library(unseen["model"]) if unseen else None
     thresholds = scoring.thresholds(best)
@@ -87,7 +87,7 @@ def _measured(study: Study, times: OffloadTimes, unseen: dict[str, OffloadTimes]
 
 
 def _systems(study: Study, systems: Sequence[str]) -> None:
-    """Only the measured system has a fit of its own. The others scale its constants by their ratings."""
+    """Adds each system's thresholds. Only the measured system is fitted: others scale it by their ratings."""
     known = [load_system(name) for name in dict.fromkeys([MEASURED_SYSTEM, *system_names(), *systems])]
     rows = []
     for system in known:

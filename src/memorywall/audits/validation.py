@@ -66,7 +66,7 @@ def audit(study: Study) -> None:
 
 
 def _held_out(rows: pd.DataFrame, machine: Machine) -> pd.DataFrame:
-    """The rows that no fit has seen, each with the `part` of the scores that it counts towards."""
+    """Returns the rows that no fit has seen, each with the `part` of the scores that it counts towards."""
     rows = comparison.held_out(rows, machine)
     # Where there are fresh shapes, they alone count. The others were looked at while the model was built.
     counts = (rows["suite"] == "fresh") | ("fresh" not in set(rows["suite"]))
@@ -168,7 +168,7 @@ def _add_traffic_errors(study: Study, counters: pd.DataFrame) -> pd.DataFrame:
 
 
 def _counter_errors(rows: pd.DataFrame, name: str) -> tuple[float, ...]:
-    """The errors of the model, of the informed model, and of taking DRAM reads for the inputs' size."""
+    """Returns the errors of the model, the informed model, and a baseline that reads each input once."""
     estimates = [rows[f"predicted_{name}"], rows[f"informed_{name}"]]
     if name == "l2_miss_ratio":
         return *((it - rows[name]).abs().mean() for it in estimates), np.nan
@@ -247,7 +247,7 @@ def _add_public_scores(study: Study) -> None:
 
 
 def _with_verdicts(scores: pd.DataFrame) -> pd.DataFrame:
-    """The scores on public tables, with bounds for the large GEMMs of cards that borrow."""
+    """Returns the scores on public tables, with verdicts for the large GEMMs of cards that borrow a fit."""
     rows = scores.query("sizes == 'large' and constants == 'borrowed'").assign(target=0.22, aim=0.10)
     rows["verdict"] = [comparison.verdict(row.model, row.target, row.aim) for row in rows.itertuples()]
     return scores.join(rows[["target", "aim", "verdict"]]).fillna({"verdict": ""})

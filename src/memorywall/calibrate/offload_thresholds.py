@@ -32,7 +32,7 @@ def with_faster_library(times: OffloadTimes) -> OffloadTimes:
 
 
 def sweep_of(times: Times, shape: Shape, dtype: str) -> dict[int, BlasCall]:
-    """Returns a shape's recorded calls, by size. One alone, as 32 × 32 × 32 may be, is another shape's."""
+    """Returns a shape's recorded calls, by size. A lone call, such as 32 × 32 × 32, is another shape's."""
     alike = (work for work in times if work[:2] == (shape.op, dtype))
     sweep = dict(sorted((size, work) for work in alike if (size := shape.size_of(work[2:]))))
     return sweep if 1 in sweep and shape.largest_size in sweep else {}
@@ -127,7 +127,7 @@ def cross_validated(
 
 
 def score(measured: OffloadTimes, modelled: OffloadTimes) -> dict[str, float]:
-    """Scores the model's choices. One is good if the side that it picks is the faster, or within 10% of it.
+    """Scores the model's choices of CPU or GPU. A choice is good if it is within 10% of the faster side.
 
     A case is close if the two sides are within a factor of two. A threshold that only one of model and
     measurement has is off by an infinite factor, and one that neither has is left out.

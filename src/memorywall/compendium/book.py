@@ -22,7 +22,7 @@ BOOK = Path("book")
 
 
 def book_files(skipped: Collection[str] = ()) -> list[Path]:
-    """The book's sources, less the chapters of the studies that are `skipped`."""
+    """Returns the book's source files, less the chapters of the studies that are `skipped`."""
     tops = [path for path in BOOK.glob("[!.]*") if path.name != "_build"]
     files = [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
     files = list(set(files) - {BOOK / f"chapters/{group}.md" for group in skipped})
@@ -37,7 +37,10 @@ def render_book(
     html: Path,
     repository: dict[str, str] | None = None,
 ) -> None:
-    """`pages` maps a page to the folder it was executed in, and `notebooks` a study to its executed copy."""
+    """Builds the book's HTML.
+
+    `pages` maps a page to the folder it was executed in, and `notebooks` a study to its executed copy.
+    """
     with TemporaryDirectory() as scratch, atomic_write(html, sole_writer=True) as partial:
         source = Path(scratch) / "book"
         _stage(source, book_files(skipped), dataset, pages, notebooks)
@@ -49,7 +52,7 @@ def render_book(
 
 
 def render_chapter(results: Path, study: str, pages: dict[str, str], notebook: str, html: Path) -> None:
-    """One chapter, with its notebook and the glossary. Its links to other pages stay plain text."""
+    """Builds one chapter's HTML, with its notebook and the glossary. Links to other pages stay plain text."""
     chapter = f"chapters/{study}"
     kept = {BOOK / f"{page}.md" for page in (chapter, "glossary", "references")}
     with TemporaryDirectory() as scratch, atomic_write(html, sole_writer=True) as partial:

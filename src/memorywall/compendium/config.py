@@ -29,7 +29,7 @@ class NotebookRun:
 
 @dataclass(frozen=True)
 class Build:
-    """`studies` maps each group to its jobs by label, reference cases first.
+    """A build's plan. `studies` maps each group to its jobs by label, reference cases first.
 
     `skipped` maps each study that is left out to the parameter that awaits a file.
     """
@@ -47,7 +47,7 @@ class _Target:
 
 
 def plan_build(config: dict[str, Any]) -> Build:
-    """The jobs that a config asks for. Paths are relative to the compendium, the working directory."""
+    """Returns the jobs that a config asks for. Paths start at the compendium, the working directory."""
     _check_schema(config, _schema())
     chosen = _machines(config["devices"], "devices", config["records"])
     for label, folder in config["records"].items():
@@ -114,7 +114,7 @@ def _machines(devices: list[str], key: str, folders: dict[str, str]) -> dict[str
 def _jobs(
     group: str, entry: dict[str, Any], chosen: dict[str, _Target], config: dict[str, Any]
 ) -> tuple[dict[str, NotebookRun], list[str]]:
-    """A study's jobs, and its parameters that await a file."""
+    """Returns a study's jobs, and its parameters that await a file."""
     where, notebook = f"config key studies.{group}", Path(f"notebooks/{group}.ipynb")
     if not notebook.exists():
         others = [path.stem for path in Path("notebooks").glob("*.ipynb")]

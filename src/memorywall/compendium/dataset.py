@@ -18,7 +18,7 @@ COLUMN_PREFIX = "row_"
 
 
 def open_dataset(path: Path | str) -> xr.DataTree:
-    """The merged dataset, in memory."""
+    """Loads the merged dataset into memory."""
     if not Path(path).is_file():
         raise InputError(f"there is no dataset at {path}. Build it with `snakemake`.")
     tree = load(Path(path))
@@ -33,7 +33,7 @@ def open_dataset(path: Path | str) -> xr.DataTree:
 
 
 def read_table(study: xr.DataTree, name: str) -> pd.DataFrame:
-    """One of a study's tables."""
+    """Returns one of a study's tables as a DataFrame."""
     if name not in study.children:
         raise InputError(f"{study.name} has no table {name}. {suggest(name, study.children)}")
     table = study.children[name].to_dataset(inherit=False)
@@ -57,7 +57,7 @@ def save(tree: xr.DataTree, path: Path) -> None:
 
 
 def merge_parts(parts: Sequence[xr.DataTree]) -> xr.DataTree:
-    """One study from its jobs. What has no device must be the same in every job, and is kept once."""
+    """Merges a study's jobs. A result with no device must be the same in every job, and is kept once."""
     contents = _without_borrowed_rows([_groups(part) for part in parts])
     if any(content.keys() != contents[0].keys() for content in contents):
         raise InputError("the jobs wrote different tables. Write each on every device, empty if need be.")
@@ -83,7 +83,7 @@ def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
 
 
 def _without_borrowed_rows(jobs: list[dict[str, xr.Dataset]]) -> list[dict[str, xr.Dataset]]:
-    """A job may tabulate other devices too. Where one of those has a job, only that job's rows are kept."""
+    """Drops the rows that a job tabulated for other devices, where those devices have jobs of their own."""
     labels = [list(job["/"]["device"].values) if "device" in job["/"].dims else [] for job in jobs]
     column = f"{COLUMN_PREFIX}device"
     for job, own in zip(jobs, labels, strict=True):

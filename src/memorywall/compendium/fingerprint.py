@@ -21,7 +21,7 @@ _FOLDER = Path(".snakemake/fingerprints")
 
 
 def fingerprint(files: Iterable[Path] = (), settings: Any = None, after: Iterable[str] = ()) -> str:
-    """The path of the fingerprint of these files, these settings and the fingerprints in `after`."""
+    """Writes a fingerprint of the files, settings and fingerprints in `after`, and returns its path."""
     digests = {str(file): _digest_when_planned(file) for file in files}
     text = json.dumps({"files": digests, "settings": settings, "after": list(after)}, indent=1)
     path = _FOLDER / f"{hashlib.sha256(text.encode()).hexdigest()[:20]}.json"

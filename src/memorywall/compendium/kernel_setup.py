@@ -18,6 +18,6 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def _draw_only_to_show() -> None:
-    """pyplot also draws each figure after its cell, for a window that a job does not have."""
+    """Stops pyplot from redrawing each figure after its cell, for a window that a job does not have."""
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.uninstall_repl_displayhook()

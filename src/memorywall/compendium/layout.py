@@ -16,7 +16,7 @@ ROOT_VARIABLE = "MEMORYWALL_ROOT"
 
 
 def find_root() -> Path:
-    """The compendium that the working directory is in."""
+    """Returns the top folder of the compendium that the working directory is in."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if (folder / "workflow/Snakefile").exists():
             return folder

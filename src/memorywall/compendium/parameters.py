@@ -91,7 +91,7 @@ class Resolved(NamedTuple):
 
 
 def at_most(limit: int) -> AfterValidator:
-    """A cap on every item, as in `Annotated[Counts, at_most(32)]`."""
+    """Returns a validator that caps every item, as in `Annotated[Counts, at_most(32)]`."""
 
     def check(values: list[int]) -> list[int]:
         if max(values) > limit:
@@ -116,7 +116,7 @@ def code_cells(notebook: Path, tagged: Literal["parameters"] | None = None) -> l
 def resolve_parameters(
     notebook: Path, overrides: dict[str, Any], where: str, devices: list[Device]
 ) -> Resolved:
-    """The parameters, checked against their types. `where` is the config key of the overrides."""
+    """Returns the parameters, checked against their types. `where` is the config key of the overrides."""
     defaults, types = _read_cell(notebook)
     for key in overrides:
         if key not in defaults:
@@ -169,7 +169,7 @@ def _is_data(value: Any) -> bool:
 
 
 def _type_of(default: Any) -> Any:
-    """`--config` passes nested values as text, so even a parameter without an annotation needs a type."""
+    """Infers a parameter's type from its default, since `--config` passes nested values as text."""
     if isinstance(default, list | tuple):
         kinds = {_type_of(item) for item in default}
         item = float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else Any

@@ -45,23 +45,23 @@ class Study:
 
     @property
     def gpu(self) -> Device:
-        """The device, or an H100 in place of a CPU, for the models that are only of GPUs."""
+        """Returns the device, or an H100 in place of a CPU, for the models that cover only GPUs."""
         return self.device if self.device.kind == "gpu" else load_device("h100-sxm")
 
     def find_device(self, name_or_path: str | Path) -> Device:
-        """The device that a `DeviceName` parameter stands for."""
+        """Loads the device that a `DeviceName` parameter stands for."""
         in_root = name_or_path not in device_names() and (self._root / name_or_path).is_file()
         return load_device(self._root / name_or_path if in_root else name_or_path)
 
     def find_file(self, given: str | Path) -> Path:
-        """The path that a `File` parameter stands for."""
+        """Returns the path that a `File` parameter stands for."""
         path = self._root / Path(given).expanduser()
         if not path.is_file():
             raise InputError(f"there is no file {path}. Give its path from the compendium's top folder.")
         return path
 
     def read(self, kind: str) -> pd.DataFrame:
-        """The device's records of one kind. There are no rows if it has none."""
+        """Returns the device's records of one kind, as a table that is empty if there are none."""
         if kind not in KINDS:
             raise InputError(f"unknown kind of record {kind}. {suggest(kind, KINDS)}")
         return read_records(self._records, kind)
@@ -73,7 +73,7 @@ class Study:
         return table_answer(table, dataset.ROW, numbers)
 
     def folder(self, *kinds: str) -> Path:
-        """A folder of the device's records of these kinds, or of all, for code that takes a folder.
+        """Returns a folder of the device's records of these kinds, or of all, for code that takes a folder.
 
         It is a copy, so that a run cannot read a record that the workflow does not know it depends on.
         """

@@ -49,7 +49,7 @@ def reads_against_stride(results: xr.DataTree, device: str) -> Chart:
 
 
 class TimeBars(Drawing):
-    """A bar for each kernel."""
+    """A bar chart of the measured time of each access pattern's kernel."""
 
     def __init__(self, results: xr.DataTree, device: str) -> None:
         self._rows = kernels_of(results, device)

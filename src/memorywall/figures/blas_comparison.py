@@ -113,7 +113,7 @@ def batched_against_size(results: xr.DataTree) -> Chart:
 
 
 def on_the_roofline(results: xr.DataTree, dtype: str) -> Chart:
-    """The largest profiled call of each BLAS routine, at the intensity that its DRAM counters show."""
+    """Plots each BLAS routine's largest profiled call on the roofline, at its DRAM counters' intensity."""
     chart = Chart(Axis("FLOPs per byte of DRAM traffic"), Axis("Rate", "FLOP/s"), dot_scale=1.2)
     profiled = dict(_recorded(results, "counters"))
     for device, calls in profiled.items():
@@ -140,12 +140,12 @@ def on_the_roofline(results: xr.DataTree, dtype: str) -> Chart:
 
 
 def named(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows, with routines, libraries and stalls under the names that the chapter gives them."""
+    """Returns the rows with routines, libraries and stalls under the names that the chapter gives them."""
     return rows.replace({"routine": ROUTINES, "library": LIBRARIES, "main_stall": _STALLS})
 
 
 def counter_table(results: xr.DataTree, device: str, cases: str, varying: str) -> HTML:
-    """The calls that the query `cases` picks, side by side, each headed by its value of `varying`."""
+    """Shows the counters of the calls that the query `cases` picks, each column headed by its `varying`."""
     calls = named(read_table(results, "counters").query(f"device == @device and {cases}"))
     names = {
         "n": calls["n"].map("N\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{:,.0f}".format),
@@ -161,7 +161,7 @@ def counter_table(results: xr.DataTree, device: str, cases: str, varying: str) -
 
 
 def device_column(rows: pd.DataFrame) -> dict[str, Column | str]:
-    """A column for the device, if the rows have more than one."""
+    """Returns a table column for the device, if the rows have more than one device."""
     return {"device": "Device"} if rows["device"].nunique() > 1 else {}
 
 
@@ -188,7 +188,7 @@ def score_table(results: xr.DataTree) -> HTML:
 
 
 def rate_against_register_tile(results: xr.DataTree, device: str) -> Chart:
-    """MAGMA's r × c tile stands at the side of the square one that has its intensity."""
+    """Plots FLOP/s against register tile size. MAGMA's r × c tile counts as the square of equal intensity."""
     tiles = Axis("Side of a thread's tile", log=False, limits=(0, None))
     chart = Chart(tiles, Axis("Rate in fp64", "FLOP/s", log=False, limits=(0, None)), dot_scale=1.5)
     bound = results["tile_bound"].sel(device=device)

@@ -28,7 +28,7 @@ _SIDES = np.array([side for side in product((-1, 0, 1), repeat=2) if any(side)])
 
 
 def label_lines(axes: Axes, colours: Mapping[str, str]) -> None:
-    """`colours` is by label. The axes' lines carry those labels, and the figure is laid out."""
+    """Writes each label of `colours` beside the lines that carry it. The figure must already be laid out."""
     ink = {label: _ink(axes, label) for label in colours}
     taken = [text.get_window_extent().get_points() for text in axes.texts]
     frame = axes.bbox.padded(-2).get_points()
@@ -54,7 +54,7 @@ def label_lines(axes: Axes, colours: Mapping[str, str]) -> None:
 
 
 def _ink(axes: Axes, label: str) -> np.ndarray:
-    """Points on the series' dots and along its lines, as far as they are in view."""
+    """Returns the visible points on a series' dots and along its lines, in pixels."""
     pieces = [np.empty((0, 2))]
     for line in (line for line in axes.lines if line.get_label() == label):
         points = line.get_transform().transform(line.get_xydata())
@@ -76,7 +76,7 @@ def _distances(centres: np.ndarray, half: np.ndarray, points: np.ndarray) -> np.
 
 
 def _legible(colour: str) -> tuple[float, float, float]:
-    """A pale colour serves for a line, and not for letters."""
+    """Darkens a pale colour, which serves for a line but not for text."""
     red, green, blue = to_rgb(colour)
     scale = min(1.0, 0.42 / max(0.3 * red + 0.59 * green + 0.11 * blue, 0.01))
     return red * scale, green * scale, blue * scale
@@ -95,7 +95,7 @@ def devices_shown(results: xr.DataTree) -> list[str]:
 
 @dataclass(frozen=True)
 class Axis:
-    """Values are in SI `units`, and ticks add the prefix. "%" shows a ratio, and "" a plain number."""
+    """A chart's axis. Values are in SI `units`, and ticks add the prefix. "%" is a ratio, and "" a number."""
 
     label: str
     units: str = ""
@@ -198,13 +198,13 @@ class Chart(Drawing):
         self._notes.append((text, x, y, panel))
 
     def only(self, panel: str) -> "Chart":
-        """One of the panels, as a chart of its own."""
+        """Returns one of the panels as a chart of its own."""
         series = [it for it in self._series if it.panel == panel]
         return replace(self, _series=series, _notes=[it for it in self._notes if it[-1] == panel])
 
     @property
     def data(self) -> pd.DataFrame:
-        """The values of every point, in SI, and then its case."""
+        """Returns a row for every point: its values in SI units, and then its case."""
         tables = [series.rows for series in self._series if series.rows is not None]
         empty = pd.DataFrame(columns=["panel", "series", "origin", "x", "y"])
         table = pd.concat(tables or [empty], ignore_index=True)
@@ -269,7 +269,7 @@ class Chart(Drawing):
             label_lines(figure.axes[0], self._colours)
 
     def _legend_rows(self) -> int:
-        """The fewest in which the labels fit across the figure."""
+        """Returns the fewest rows in which the legend's labels fit across the figure."""
         lengths = [len(label) + 7 for label in dict.fromkeys(series.label for series in self._series)]
         for rows in range(1, len(lengths)):
             columns = np.array_split(lengths, math.ceil(len(lengths) / rows))
@@ -305,7 +305,7 @@ def _format(drawn: DrawnAxis, axis: Axis, most_ticks: int) -> None:
 
 
 def _log_ticks(low: float, high: float, binary: bool, most: int) -> list[float]:
-    """The finest round ticks of which no more than `most` fall in view."""
+    """Returns the finest round ticks for a log axis, with no more than `most` in view."""
     if binary:
         choices = [[2.0**power for power in range(0, 60, step)] for step in (1, 2, 5, 10)]
     else:

@@ -79,7 +79,7 @@ def _move(note: Annotation, place: tuple[tuple[int, int], str]) -> np.ndarray:
 
 
 def _ink(axes: Axes, notes: list[Annotation]) -> np.ndarray:
-    """Small boxes on the noted points and along the lines."""
+    """Returns small boxes, in pixels, on the annotated points and along the lines."""
     spots = [(axes.transData.transform(note.xy), 2 * _MARGIN_PIXELS) for note in notes]
     for line in (line for line in axes.lines if line.get_linestyle() != "None"):
         for start, end in pairwise(line.get_transform().transform(line.get_xydata())):
@@ -88,7 +88,7 @@ def _ink(axes: Axes, notes: list[Annotation]) -> np.ndarray:
 
 
 def _shared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The areas in which boxes overlap."""
+    """Returns the area in which each pair of boxes overlaps."""
     sides = np.minimum(first[..., 1, :], second[..., 1, :]) - np.maximum(first[..., 0, :], second[..., 0, :])
     return sides.clip(0).prod(axis=-1)
 
@@ -102,13 +102,13 @@ class Drawing(ABC):
 
     @property
     def width(self) -> float:
-        """The figure's width is in inches."""
+        """Returns the figure's width in inches."""
         return self._width or (3.9 if self.narrow else 7.4)
 
     @property
     @abstractmethod
     def data(self) -> pd.DataFrame:
-        """The data that the figure shows, in SI, and nothing that only serves to draw it."""
+        """Returns the data that the figure shows, in SI, and nothing that only serves to draw it."""
 
     @abstractmethod
     def _figure(self) -> Figure: ...
@@ -142,7 +142,7 @@ class Drawing(ABC):
         return image.getvalue()
 
     def _laid_out(self) -> Figure:
-        """A figure that keeps its layout engine is drawn twice for each file."""
+        """Returns the figure laid out, less its layout engine, which would draw it twice for each file."""
         figure = self._figure()
         if engine := figure.get_layout_engine():
             engine.execute(figure)

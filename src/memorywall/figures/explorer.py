@@ -50,7 +50,7 @@ def show_explorer(results: xr.DataTree) -> HTML:
 
 
 def _columns(table: pd.DataFrame, is_long: bool) -> dict[str, Any]:
-    """In a long table, a column lists its distinct values once, and then every row's place among them."""
+    """Returns the columns for JSON. In a long table, each lists its distinct values and every row's index."""
     columns: dict[str, Any] = {}
     for name, column in table.items():
         places, values = pd.factorize(column, use_na_sentinel=False)
@@ -62,7 +62,7 @@ def _columns(table: pd.DataFrame, is_long: bool) -> dict[str, Any]:
 
 
 def _short(value: str | float) -> str | float | None:
-    """Sizes stay exact, and other numbers keep more digits than the page shows."""
+    """Rounds a value for JSON. Sizes stay exact, and other numbers keep more digits than the page shows."""
     if isinstance(value, str):
         return value
     if not math.isfinite(value):

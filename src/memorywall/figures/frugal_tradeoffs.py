@@ -36,7 +36,7 @@ def _titled(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def frontiers(results: xr.DataTree, device: str, ticks: Sequence[float] = ()) -> Chart:
-    """One device's curves, under every device's runs of the same problems."""
+    """Plots one device's frontiers of memory against time, with every device's runs of the same problems."""
     chart, own = Chart(replace(_KEPT, ticks=ticks or _KEPT.ticks), _ADDED), f"{device}'s link"
     runs = _titled(read_table(results, "runs")).query("capped != 'nothing'")
     paper = read_table(results, "published")
@@ -71,7 +71,7 @@ def order(results: xr.DataTree, device: str) -> Chart:
 
 
 def step_frontier(results: xr.DataTree, device: str) -> Chart:
-    """A real training step. `save_on_cpu` lies far above the top, so it is left out."""
+    """Plots a real training step's frontier. `save_on_cpu` lies far above the top, so it is left out."""
     chart = Chart(
         Axis("Memory, as a share of the plain step's", "%", log=False, limits=(0.1, 1.05)),
         Axis("Time added", "%", log=False, limits=(-0.02, 0.42)),
@@ -116,7 +116,7 @@ def prediction_errors(results: xr.DataTree) -> Chart:
 
 
 class _Timeline(Drawing):
-    """The lanes above the memory, on one axis of time."""
+    """A timeline of a plan, with a lane for each kind of event above the memory in use."""
 
     def __init__(self, events: pd.DataFrame, device: str) -> None:
         self._events, self._colours = events, (*series_colours(3)[1:], device_colour(device))

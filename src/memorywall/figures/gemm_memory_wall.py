@@ -38,7 +38,7 @@ def rooflines_by_level(results: xr.DataTree, device: str, dtype: str) -> Chart:
 
 
 def rooflines_by_precision(results: xr.DataTree, dtypes: Collection[str] = tuple(ELEMENT_BYTES)) -> Chart:
-    """The roofs from DRAM, under the measured calls that are too large for L2."""
+    """Plots each precision's DRAM roofline, with the measured calls that are too large for L2."""
     chart = Chart(Axis("Intensity, FLOPs per byte"), _RATE)
     sweep = read_table(results, "sweep")
     colours = {dtype: _PRECISION_COLOURS[dtype] for dtype in dtypes}
@@ -138,7 +138,7 @@ def pinned_against_pageable(results: xr.DataTree, device: str) -> Chart:
 
 
 def calls_under_the_roof(results: xr.DataTree) -> Chart:
-    """The H100's bf16 roofline from DRAM, with every call of the square sweep. The front page shows it."""
+    """Plots the H100's bf16 DRAM roofline with every call of the square sweep, for the front page."""
     speed = Axis("Speed of an H100, 16-bit numbers", "FLOP/s", limits=(None, 3e15))
     chart = Chart(Axis("Operations for each byte moved"), speed, dot_scale=1.2)
     h100 = results.dataset.sel(device="h100-sxm", dtype="bf16", level="DRAM")

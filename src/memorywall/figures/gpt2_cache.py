@@ -84,7 +84,7 @@ def reads_by_role_against_l2(results: xr.DataTree, model: str) -> Chart:
 
 
 def token_time_against(results: xr.DataTree, predictor: str) -> Chart:
-    """Recorded decode steps, against their `miss_ratio` or their `bytes`."""
+    """Plots the time per token of recorded decode steps against their `miss_ratio` or their `bytes`."""
     axes = {
         "miss_ratio": Axis("L2 miss ratio", "%", log=False),
         "bytes": Axis("Read from DRAM per token", "B"),
@@ -113,7 +113,7 @@ def error_against_time(results: xr.DataTree) -> Chart:
 
 
 def token_time_against_model(results: xr.DataTree) -> Chart:
-    """One panel for each card that was run with every format of weights."""
+    """Plots time per token against model size, in a panel for each card that ran every weight format."""
     budget = read_table(results, "budget")
     budget = budget[budget.groupby("card")["weights"].transform("nunique") > 1]
     ticks = {10**8: "0.1", 3 * 10**8: "0.3", 10**9: "1", 3 * 10**9: "3", 10**10: "10"}

@@ -22,7 +22,7 @@ _TITLES = {
 
 
 class Hierarchy(Drawing):
-    """Takes the results of the latency study, and a device that has records."""
+    """A diagram of the memory hierarchy, from the latency study's results for a device that has records."""
 
     def __init__(self, results: xr.DataTree, device: str) -> None:
         levels, own = read_table(results, "hierarchy"), results.dataset.sel(device=device)
@@ -76,7 +76,7 @@ def _size(value: float) -> str:
 
 
 def _box(axes: Axes, top: float, title: str, many: bool) -> None:
-    """One box, or a stack of them for what each SM has of its own."""
+    """Draws one box, or a stack of boxes for a level that each SM has to itself."""
     for depth in (2, 1, 0) if many else (0,):
         corner = (_LEFT + 0.008 * depth, top - 0.035 * depth)
         axes.add_patch(Rectangle(corner, _RIGHT - _LEFT, _BOX_HEIGHT, facecolor="w", edgecolor=INK))

@@ -15,7 +15,7 @@ _USUAL_BYTES = (2**20, 2**30)
 
 
 def bandwidth_against_bytes(results: xr.DataTree) -> Chart:
-    """The launches of the kernels that take longest, under the bandwidths of DRAM and L2."""
+    """Plots bandwidth against bytes for the longest kernels' launches, under the limits of DRAM and L2."""
     chart = Chart(Axis("Moved by one launch", "B"), Axis("Bandwidth", "B/s"))
     kernels, launches = read_table(results, "kernels").head(_MOST_KERNELS), read_table(results, "launches")
     launches = launches[launches["rank"].isin(kernels["rank"])]

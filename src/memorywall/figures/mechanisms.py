@@ -55,7 +55,7 @@ class Sketch(Drawing):
         return pd.DataFrame()
 
     def save_data(self, stem: Path) -> None:
-        """There is none."""
+        """Writes nothing, since a sketch has no data."""
 
     def _figure(self) -> Figure:
         rows, columns = (len(self._panels), 1) if self.narrow else (1, len(self._panels))

@@ -38,7 +38,7 @@ def threshold_text(size: float) -> str:
 def threshold_table(
     rows: pd.DataFrame, index: list[str], columns: str | list[str], values: str
 ) -> pd.DataFrame:
-    """Thresholds as text, with rows and columns in the order in which they first appear."""
+    """Returns a table of thresholds as text, with rows and columns in order of first appearance."""
     table = rows.pivot_table(values, index, columns, sort=False)
     return table.map(threshold_text).reset_index()
 
@@ -64,7 +64,7 @@ def time_against_size(results: xr.DataTree, device: str) -> Chart:
 
 
 def speed_up_by_route(results: xr.DataTree, iterations: int) -> Chart:
-    """Against the faster CPU library. Each device with records has a row of panels."""
+    """Plots the GPU's speed-up over the faster CPU library, in a row of panels per device with records."""
     chart = Chart(_SIDE, Axis("GPU's speed-up", limits=(0.01, 200)), dot_scale=0.8, level=1, legend=True)
     for device in devices_shown(results):
         for op, alike in _squares(results, device).query("iterations == @iterations").groupby("op"):
@@ -106,7 +106,7 @@ def modelled_against_measured(results: xr.DataTree, device: str) -> Chart:
 
 
 def decision_table(results: xr.DataTree, dtype: str) -> pd.DataFrame:
-    """Measured strict thresholds against the faster library, with a column for each way of porting."""
+    """Tabulates measured strict thresholds against the faster library, for each way of porting."""
     ways = {
         ("once", "pinned", 1): "one call",
         ("once", "pinned", 8): "8 calls",

@@ -32,7 +32,7 @@ _SHORT_TEXT = 14
 
 
 def open_results() -> xr.DataTree:
-    """The dataset of the build that is running, or else of the last plain one."""
+    """Opens the dataset of the build that is running, or else of the last plain build."""
     if study := os.environ.get(STUDY_VARIABLE):
         return gather_studies({Path(study).stem: load(Path(study))})
     return open_dataset(os.environ.get(DATASET_VARIABLE) or find_root() / DATASET)
@@ -51,7 +51,7 @@ def glue(**values: Any) -> None:
 
 
 def save_figures(**charts: Drawing) -> None:
-    """Writes each as `<page>/<name>.svg` beside the page, with its PDF and CSV."""
+    """Writes each figure as `<page>/<name>.svg` beside the page, with its PDF and CSV."""
     for name, chart in charts.items():
         if chart.data.empty and not isinstance(chart, Sketch):
             raise InputError(f"the figure {name} is blank. Draw it from a reference case that has its data.")
@@ -59,7 +59,7 @@ def save_figures(**charts: Drawing) -> None:
 
 
 def show_table(table: pd.DataFrame, **columns: Column | str) -> HTML:
-    """The named columns, each with a heading if it is text, or a `Column` if it is a number; or else all."""
+    """Shows the named columns, or else all. Give a heading for text, and a `Column` for numbers."""
     if not columns:
         table = table.rename(columns=str)
         columns = {name: (1, ",g", name) if is_numeric_dtype(table[name]) else name for name in table.columns}
@@ -110,12 +110,12 @@ def _row(tag: str, cells: Mapping[str, str], columns: Mapping[str, Column | str]
 
 
 def _html(text: str) -> str:
-    """A name from code may break between its words."""
+    """Escapes text for HTML, and lets an identifier break between its words."""
     return re.sub(r"([_.])(?=[a-z])", r"\1<wbr/>", escape(text))
 
 
 def show_source(file: str, name: str) -> Markdown:
-    """A function of a Python file or a notebook, or what follows the comment `// [name]` in a CUDA file.
+    """Shows a function of a Python file or a notebook, or what follows `// [name]` in a CUDA file.
 
     The path starts at the compendium's top folder, or else at the package's.
     """

@@ -19,7 +19,7 @@ _COUNTED = {
 
 
 def show_tally(counts: pd.DataFrame) -> HTML:
-    """Verdicts run down the side, since their names are too long for the headings of a phone's columns."""
+    """Shows the counts with a row for each verdict, whose names are too long for headings on a phone."""
     *sources, total = counts.index
     links = [f'<a href="#{_anchor(source)}">{escape(source.split()[0])}</a>' for source in sources]
     head = "".join(f'<th scope="col">{heading}</th>' for heading in ("Verdict", *links, total))

@@ -55,7 +55,7 @@ _OWN_DEVICE_COLOURS = ("#AA4499", "#997700", "#EE3377", "#222255", "#994455", "#
 
 
 def device_colour(name: str, taken: Collection[str] = ()) -> str:
-    """The same in every figure and every build, unless another of the user's devices has `taken` it."""
+    """Returns a device's colour, the same in every figure and build unless another device has `taken` it."""
     if name in _DEVICE_COLOURS:
         return _DEVICE_COLOURS[name]
     first = zlib.crc32(name.encode()) % len(_OWN_DEVICE_COLOURS)
@@ -70,7 +70,7 @@ def series_colours(count: int) -> list[str]:
 
 
 def book_style() -> AbstractContextManager[None]:
-    """Each setting is stated, so that a theme which a notebook has set does not show through."""
+    """Returns a context with the book's style. It states every setting, to override a notebook's theme."""
     settings: dict[Any, Any] = {
         **dict.fromkeys(["figure.facecolor", "axes.facecolor", "patch.edgecolor"], "white"),
         **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], "0.15"),

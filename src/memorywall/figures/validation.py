@@ -94,7 +94,7 @@ def slowing_under_load(results: xr.DataTree) -> Chart:
 
 
 class PublicErrors(Drawing):
-    """A pair of bars for each card."""
+    """A bar chart of each card's mean error on public timings, for the model and the derated roofline."""
 
     def __init__(self, results: xr.DataTree) -> None:
         self._rows = read_table(results, "public").query("sizes == 'layers'").sort_values("model")

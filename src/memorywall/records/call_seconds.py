@@ -4,6 +4,6 @@ from memorywall.hardware.device import Device
 
 
 class CallSeconds(list[float]):
-    """The times keep their device, since a captured program launches other kernels on another."""
+    """Call times with their device, since a captured program launches other kernels on another device."""
 
     device: Device | None = None

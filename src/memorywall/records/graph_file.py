@@ -15,7 +15,7 @@ _MAX_RATE = 1e30
 
 @dataclass(frozen=True)
 class Link:
-    """One serial channel in each direction."""
+    """The link between host and device, with one serial channel in each direction."""
 
     to_device_bytes_per_s: float
     to_host_bytes_per_s: float

@@ -50,7 +50,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def fields(
     where: str, entry: object, required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """The known keys of `entry`. Others are notes and are dropped, unless one looks like a slip."""
+    """Returns the known keys of `entry`. Other keys are dropped as notes, unless they look like typos."""
     if not isinstance(entry, dict):
         raise InputError(f"{where} is {brief(entry)}. Give an object with the keys {', '.join(required)}.")
     known = [*required, *optional]
@@ -71,7 +71,7 @@ def listed(document: Mapping[str, Any], key: str) -> list[Any]:
 
 
 def write_document(path: Path, document: Mapping[str, Any]) -> None:
-    """A list's items get a line each. A blank `checksum` is filled in."""
+    """Writes the document as JSON, with a line for each item of a list. A blank `checksum` is filled in."""
     parts = []
     for key, value in document.items():
         if isinstance(value, list) and value:

@@ -54,14 +54,14 @@ TEXT_COLUMNS = (
 
 
 def usual_mask(case: Any) -> dict[str, Any]:
-    """The one form of attention in the first release, which had no columns for it. `case` may be a table."""
+    """Returns the attention mask of the first release, which had no columns for it. `case` may be a table."""
     is_causal = (case["op"] == "attention") & (case["m"] == case["n"]) & (case["m"] != 1)
     return {"group": 1, "causal": 1 * is_causal, "window": 0}
 
 
 @dataclass(frozen=True)
 class Kind:
-    """`case` columns say what was run, and `result` columns what was seen."""
+    """The columns of one kind of record: `case` says what was run, and `result` what was measured."""
 
     case: tuple[str, ...]
     result: tuple[str, ...]

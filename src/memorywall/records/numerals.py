@@ -19,7 +19,7 @@ _WITH_MARK = {
 
 
 def read_numeral(text: str, mark: str) -> float | None:
-    """The value with `mark` as the decimal mark, or None if it is not a number, zero or above, that way."""
+    """Parses a number with `mark` as its decimal mark. Returns None unless that gives zero or more."""
     if len(text) > 40:
         return None
     if not _WITH_MARK[mark].fullmatch(text) and not _WITH_MARK[mark].fullmatch(text := ungrouped(text)):
@@ -33,7 +33,7 @@ def ungrouped(text: str) -> str:
 
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that these numbers prove: `87.50` and `1,234,567` each prove a point."""
+    """Returns the decimal marks that these numbers prove: `87.50` and `1,234,567` each prove a point."""
     proved: set[str] = set()
     for text in filterfalse(str.isdigit, map(str.strip, texts)):
         padded = f"0{text}" if text.startswith(tuple(OTHER_MARK)) else text

@@ -17,7 +17,7 @@ class TimedLoop(NamedTuple):
 
 
 def seconds_for(runs: Iterable[TimedLoop], iterations: int) -> float:
-    """The run of that many calls. Past the longest, each further call costs what the timed ones did."""
+    """Returns the time of `iterations` calls. Past the longest run, a call costs what the timed calls did."""
     timed = dict(sorted(runs))
     if iterations in timed:
         return timed[iterations]
@@ -50,7 +50,7 @@ class OffloadTimes(NamedTuple):
 
 
 def offload_times(record: pd.DataFrame) -> OffloadTimes:
-    """A library that was recorded with several thread counts gets a name for each, such as `mkl-8`.
+    """Gathers a record's times. A library with several thread counts gets a name for each, such as `mkl-8`.
 
     Names are in lower case, as `--library` is read.
     """

@@ -19,7 +19,7 @@ _MAX_BYTES = 512 * 2**20
 
 
 def with_checksum(text: str) -> str:
-    """The text with its first checksum set to that of all the rest."""
+    """Returns the text with its first checksum set to the hash of all the rest."""
     digest = hashlib.sha256(_CHECKSUM.sub(BLANK_CHECKSUM, text, count=1).encode()).hexdigest()
     return _CHECKSUM.sub(f"sha256:{digest[:16]}", text, count=1)
 

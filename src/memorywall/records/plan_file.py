@@ -31,7 +31,7 @@ class Plan:
 
 
 def write_plan(path: str | Path, plan: Plan, *, checksum: bool = False) -> None:
-    """Only a plan that recomputes is in format 2, so that readers of format 1 can open all the others."""
+    """Writes a plan as JSON. Only recomputation needs format 2, so readers of format 1 can open the rest."""
     document = {
         "format": RECOMPUTING_FORMAT if _recomputes(plan) else FORMAT,
         **({"checksum": BLANK_CHECKSUM} if checksum else {}),

@@ -70,7 +70,7 @@ class TorchProgram(Program):
         return program
 
     def on(self, device: Device) -> "TorchProgram":
-        """The program as PyTorch runs it on that device, with that device's kernels and workspaces."""
+        """Returns the program as PyTorch runs it on that device, with the device's kernels and workspaces."""
         if not self.captured:
             return self.within(device.matmul_precisions)
         platform, capacity = Platform(*platform_of(device)), capacity_of(device)
@@ -90,7 +90,10 @@ class TorchProgram(Program):
         return self._variants[platform, room]
 
     def task_graph(self, seconds: Sequence[float]) -> TaskGraph:
-        """A prediction's `call_seconds` give the kernels of its card. Other times tell only their number."""
+        """Builds the task graph with these call times.
+
+        A prediction's `call_seconds` select the kernels of its card. Other times select only by their number.
+        """
         if isinstance(seconds, CallSeconds) and seconds.device:
             return Program.task_graph(self.on(seconds.device), seconds)
         if not isinstance(seconds, Sized) or len(seconds) == len(self.calls):
@@ -101,7 +104,7 @@ class TorchProgram(Program):
         return Program.task_graph(alike[0] if alike else self, seconds)
 
     def within(self, precisions: Collection[str]) -> "TorchProgram":
-        """PyTorch takes tf32 only where the card has it."""
+        """Returns the program with fp32 for tf32 if `precisions` lacks it, as PyTorch falls back."""
         if "tf32" in precisions or "tf32" not in self.precisions:
             return self
         calls = {id(it): it for it in (*self.calls, *self.sample)}
@@ -210,7 +213,10 @@ def _attention(entry: Any) -> AttentionOptions:
 
 
 def _from_format_1(operator: Operator) -> Operator:
-    """Format 1 has only an H100's attention kernel. If that is the efficient one, no other was allowed."""
+    """Returns an operator of format 1 with its attention options added.
+
+    Format 1 has only an H100's attention kernel. If that is the efficient kernel, no other was allowed.
+    """
     given = arguments_of(operator)
     if "needs_gradient" not in given:
         return operator
@@ -219,7 +225,7 @@ def _from_format_1(operator: Operator) -> Operator:
 
 
 def _checked_attention(operator: Operator) -> Operator:
-    """Fused attention is rewritten for each card, so its arguments must be those of its schema."""
+    """Checks fused attention's arguments against its schema, since the call is rewritten for each card."""
     given = arguments_of(operator)
     if operator.attention or "log_sumexp" in given:
         tensors = [given.get(name) for name in ("q", "k", "v", "gradient") if name in given or name == "v"]

@@ -69,12 +69,12 @@ def operators_of(rows: "pd.DataFrame") -> list[TorchProgram]:
 
 
 def expressions_of(rows: "pd.DataFrame") -> list[TorchProgram]:
-    """The operators that each expression ran on the GPU."""
+    """Returns, for each row, a program of the operators that its expression ran on the GPU."""
     return [_program_of([_logged(*it) for it in json.loads(operators)]) for operators in rows["operators"]]
 
 
 def _logged(name: str, arguments: Any, results: Any, shares: Any) -> Operator:
-    """The first records list the statistics of the indices after a share that no cost uses."""
+    """Rebuilds a logged operator. The first records list the index statistics after an unused share."""
     if isinstance(shares, dict):
         shares = [0, *(shares[name] for name in IndexStatistics._fields if name in shares)]
     indices = shares and IndexStatistics(*shares[1:])

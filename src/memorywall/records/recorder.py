@@ -51,7 +51,7 @@ class Recorder:
         return any((self._folder / f"{stem}{suffix}").exists() for suffix in (".json", ".csv", ".partial"))
 
     def _earlier(self, suffix: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The records of the same cases on the same machine."""
+        """Yields the name and sidecar of each record of the same cases on the same machine."""
         for path in sorted(self._folder.glob(f"{self._name}*.json")):
             # Beside a finished record, a `.partial` is a stray copy: resuming it would replace that record.
             state = ".csv" if path.with_suffix(".csv").exists() else ".partial"
@@ -69,7 +69,7 @@ class Recorder:
 
     @property
     def recorded_whole(self) -> bool:
-        """Whether an earlier record reached its last case."""
+        """Tells whether an earlier record reached its last case."""
         return any("note" not in sidecar for _, sidecar in self._earlier(".csv"))
 
     def _path(self, suffix: str) -> Path:
@@ -130,5 +130,5 @@ class Recorder:
 
 
 def _rounded(value: object) -> object:
-    """Six digits are far finer than any timer here repeats."""
+    """Rounds a float to six digits, which is far finer than any timer here repeats."""
     return float(f"{value:.6g}") if isinstance(value, float) else value

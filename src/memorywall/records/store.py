@@ -22,7 +22,7 @@ MEND = "Restore the record as it was written, or delete it and its JSON file and
 
 
 def seal(path: Path) -> dict[str, Any]:
-    """What a finished record's sidecar says about its rows."""
+    """Returns the row count and the checksum for a finished record's sidecar."""
     text = _text_of(path)
     return {"rows": len(_rows_in(text)) - 1, "sha256": _checksum(text)}
 
@@ -58,7 +58,7 @@ def check_whole(path: Path, sidecar: Mapping[str, Any]) -> None:
 
 
 def _lacks_cases(rows: list[dict[str, str]], sidecar: Mapping[str, Any]) -> bool:
-    """A record without a checksum has the hash of its cases, which its rows give if none was skipped."""
+    """Tells whether a record with no checksum lost rows, by the hash of its cases, if none was skipped."""
     if sidecar.get("skipped") or "note" in sidecar:
         return False
     if sidecar["kind"] == "offload":
@@ -92,7 +92,7 @@ def _checksum(text: str) -> str:
 
 
 def read_sidecar(path: Path) -> dict[str, Any] | None:
-    """The description of a record, or None if this JSON file is something else."""
+    """Returns the description of a record, or None if this JSON file is something else."""
     try:
         sidecar = json.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
@@ -108,7 +108,7 @@ def read_sidecar(path: Path) -> dict[str, Any] | None:
 
 
 def read_provenance(folder: Path) -> list[dict[str, Any]]:
-    """The sidecar of each finished record, oldest first, with the record's `name` added."""
+    """Returns the sidecar of each finished record, oldest first, with the record's `name` added."""
     sidecars = []
     for path in sorted(Path(folder).glob("[!.]*.json"), key=lambda path: path.stem):
         sidecar = read_sidecar(path)
@@ -135,7 +135,7 @@ def _note_lost_sidecars(folder: Path) -> None:
 
 
 def read_records(folder: Path, kind: str) -> "pd.DataFrame":
-    """Every finished record of one kind in the folder, as one table with a `suite` column.
+    """Returns every finished record of one kind in the folder, as one table with a `suite` column.
 
     Where a case was recorded more than once, the newest measurement stands for it.
     """
@@ -148,7 +148,7 @@ def read_records(folder: Path, kind: str) -> "pd.DataFrame":
 
 
 def read_each_record(folder: Path, kind: str) -> "list[pd.DataFrame]":
-    """The records of one kind that have rows, oldest first, for results that must not mix machines."""
+    """Returns each non-empty record of a kind, oldest first, for results that must not mix machines."""
     tables = [
         _read_record(Path(folder) / f"{sidecar['name']}.csv", sidecar).assign(suite=sidecar["suite"])
         for sidecar in read_provenance(folder)

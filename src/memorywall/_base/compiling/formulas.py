@@ -37,13 +37,13 @@ def clip(value: Numbers, least: Numbers, most: Numbers) -> Numbers:
 
 
 def parts(whole: Numbers, part: Numbers) -> Numbers:
-    """How many it takes to cover the whole: the quotient, rounded up."""
+    """Returns how many parts it takes to cover the whole: the quotient, rounded up."""
     quotient = whole / part
     return float(math.ceil(quotient)) if isinstance(quotient, _ONE) else np.ceil(quotient)
 
 
 def full_parts(whole: Numbers, part: Numbers) -> Numbers:
-    """The quotient, rounded down."""
+    """Returns how many full parts fit in the whole: the quotient, rounded down."""
     return whole // part
 
 

@@ -28,7 +28,7 @@ event.register("numba:compile", _Announcer())
 
 
 class _RepairingCache(FunctionCache):
-    """A crash can leave Numba's files empty or cut short, and Numba would then fail on every run."""
+    """A Numba cache that drops files left empty or truncated by a crash, which would fail every run."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

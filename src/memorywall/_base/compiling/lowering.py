@@ -56,7 +56,7 @@ def machine_code(routine: routines.Routine) -> bytes:
 
 
 def _form_of(function: Callable) -> Callable[[Callable], Callable]:
-    """Decorates what stands for `function` in a routine. One that returns something is always inlined."""
+    """Registers the Numba overload of `function`. An overload that returns a value is always inlined."""
 
     def register(form: Callable) -> Callable:
         is_inlined = form.__annotations__["return"] is not None
@@ -69,7 +69,7 @@ def _form_of(function: Callable) -> Callable[[Callable], Callable]:
 
 
 def _instruction(function: Callable, *inputs: Any) -> Callable[[Callable], None]:
-    """Decorates what builds `function` from LLVM's instructions. That compiles far sooner than a form."""
+    """Registers a builder of LLVM instructions for `function`, which compiles far faster than an overload."""
 
     def register(build: Callable) -> None:
         signature = numba.float64(*inputs)
@@ -130,7 +130,7 @@ _ROUNDER = 1.5 * 2**52  # adding it leaves a whole number in the last bits
 
 @numba.njit(forceinline=True, fastmath=_FAST, **_OPTIONS)
 def _cubic(x: float, c: tuple[float, ...]) -> float:
-    """A series goes in runs of four terms, which the processor works on side by side."""
+    """Evaluates four terms of a series. The processor works on several such groups in parallel."""
     return c[0] + x * c[1] + x * x * (c[2] + x * c[3])
 
 

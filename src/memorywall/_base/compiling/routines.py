@@ -47,7 +47,7 @@ def table_of(numbers: Any, rows: int, columns: int) -> np.ndarray:
 
 
 def read(kind: type[_Record], numbers: Any, start: int, stride: int) -> _Record:
-    """A named tuple of the numbers from `start` on. It is a copy, so a loop can keep it in registers."""
+    """Copies the numbers from `start` on into a named tuple, which a loop can keep in registers."""
     return kind(*numbers.reshape(-1)[start::stride][: len(kind._fields)])  # type: ignore[attr-defined]
 
 
@@ -60,7 +60,7 @@ def packed(records: Iterable[Any]) -> np.ndarray:
 
 
 class Routine:
-    """Decorates a function. That stays as `function`, which runs in Python too, for a debugger."""
+    """A function compiled to machine code. The original, `function`, still runs in Python for a debugger."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
@@ -100,7 +100,7 @@ _routines: list[Routine] = []
 
 
 def compile_routines() -> None:
-    """Gives each imported routine its code. Those that have none on disk are compiled side by side."""
+    """Loads each imported routine's machine code, and compiles in parallel any that is not cached on disk."""
     for routine in _routines:
         routine.code = routine.code or _kept(routine.path)
     if missing := [routine for routine in _routines if routine.code is None]:

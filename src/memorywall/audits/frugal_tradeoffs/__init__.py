@@ -86,7 +86,7 @@ def profiled_graphs(tasks: pd.DataFrame) -> dict[tuple[str, int, int], TaskGraph
 
 
 def tiled_graphs(kernels: pd.DataFrame, workload: str, shapes: Mapping[int, int]) -> dict[int, TaskGraph]:
-    """`shapes` maps a tile's side to the tiles a side. A side with a kernel untimed is left out."""
+    """Builds a task graph per tile size with all kernels timed. `shapes` maps sizes to tiles per side."""
     graphs = {}
     for side, tiles in shapes.items():
         seconds = kernels[kernels["size"] == side].set_index("op")["seconds"].to_dict()
@@ -156,7 +156,7 @@ def _add_rows(
 
 
 def _runs(study: Study) -> pd.DataFrame:
-    """Overheads are against the fastest resident run of the same record. `runs` holds only the newest."""
+    """Adds the runs, the newest in `runs`. Overheads are against the same record's fastest resident run."""
     folder = study.folder("migration_runs", "migration_link")
     runs, earlier = newest_and_earlier_runs(read_each_record(folder, "migration_runs"))
     study.add_table(
@@ -221,7 +221,7 @@ def _runs(study: Study) -> pd.DataFrame:
 
 
 def _links(study: Study, own_link: float | None) -> dict[str, Link]:
-    """The links are the device's own, one direction at a time; the A100's PCIe 4; and FRUGAL's two."""
+    """Returns the links: the device's own, one direction at a time; the A100's PCIe 4; and FRUGAL's two."""
     copies = study.read("migration_link")
     study.add_table(
         "copies",
@@ -282,7 +282,7 @@ def _frontiers(study: Study, graphs: Graphs, links: Mapping[str, Link]) -> None:
 
 
 def _paper_configuration(study: Study, links: Mapping[str, Link]) -> None:
-    """N = 102,400 in 4 × 4 tiles. That its baseline is all 16, and 1 GiB of runtime, is our inference."""
+    """Adds the paper's case: N = 102,400 in 4 × 4 tiles. We infer a baseline of 16, and 1 GiB of runtime."""
     kernels = study.read("tile_kernels")
     side, runtime_bytes = 25_600, 2**30
     tile_bytes, cases = 8 * side**2, {}

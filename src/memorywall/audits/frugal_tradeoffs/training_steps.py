@@ -20,7 +20,7 @@ _CAPS = {
 
 
 def _against_plain(runs: pd.DataFrame) -> pd.DataFrame:
-    """Savings and overheads are against the faster of each program's two plain runs."""
+    """Adds each run's saving and overhead, against the faster of its program's two plain runs."""
     plain = runs[runs["method"].str.startswith("plain")].groupby("program")[["seconds", "peak_bytes"]].min()
     runs = runs.join(plain.add_suffix("_plain"), on="program")
     return runs.assign(
@@ -45,7 +45,7 @@ def _step_frontiers(program: TorchProgram, device: Device) -> list[tuple[str, fl
 
 
 def add_training_steps(study: Study) -> None:
-    """A record's plans are compared with its own plain runs. The newest is shown, and the others' caps."""
+    """Adds the newest record's steps and earlier records' capped runs, each against its own plain runs."""
     records = read_each_record(study.folder("training_steps"), "training_steps")
     *earlier, runs = [_against_plain(record) for record in records] or [study.read("training_steps")]
     meanings = {

@@ -31,7 +31,7 @@ Section = tuple[str, str]
 
 @dataclass(frozen=True)
 class Check:
-    """One value for each case of a claim. It holds only if all of them lie in the closed range."""
+    """A claim's test, which holds only if the value of every case lies in the closed range."""
 
     tolerance: str
     values: ArrayLike
@@ -50,7 +50,7 @@ class Check:
 
 
 def as_printed(result: ArrayLike, published: ArrayLike, last_digit: ArrayLike = 1) -> Check:
-    """`last_digit` is the place value of the last digit that was printed."""
+    """Checks that `result` rounds to `published`, whose last digit has the place value `last_digit`."""
     # Rounded, so that floating-point dust cannot push an exact half over the edge.
     digits_off = np.round(np.subtract(result, published) / last_digit, 6)
     return Check("as printed", digits_off, -0.5, 0.5)
@@ -94,7 +94,7 @@ def nearly_all(share: ArrayLike) -> Check:
 
 @dataclass(frozen=True)
 class Claim:
-    """`found` gives numbers and takes no side, so it is true whatever the verdict.
+    """A published claim and its check. `found` gives numbers and takes no side, so it suits any verdict.
 
     A claim without a check cannot be checked, and `found` says why.
     """

@@ -19,7 +19,7 @@ def shares_of_roofline(study: xr.DataTree) -> pd.Series:
 
 
 def winners_are_busier(study: xr.DataTree) -> pd.Series:
-    """For each profiled pair with a clear winner, whether it has the higher throughput, of SMs or of DRAM."""
+    """Tells whether each profiled pair's clear winner has the higher SM or DRAM throughput."""
     counters = rows_of(study, "counters").set_index(["library", "routine", "dtype", "n"]).sort_index()
     counters["busiest"] = counters[["sm_throughput", "dram_throughput"]].max(axis=1)
     compared = counters[["seconds", "busiest"]]

@@ -135,7 +135,7 @@ def claims(results: Studies) -> Iterator[Claim]:
 
 
 def largest_over_smallest(steps: pd.DataFrame) -> pd.DataFrame:
-    """The time and the reads of gpt2-xl over those of gpt2, in each step that was recorded for both."""
+    """Returns gpt2-xl's time and DRAM reads over gpt2's, for each step that was recorded for both."""
     costs = steps.groupby(["model", "dtype", "phase", "batch", "context"])[
         ["seconds", "dram_read_bytes"]
     ].mean()

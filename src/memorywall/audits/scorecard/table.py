@@ -52,7 +52,7 @@ def scorecard(results: xr.DataTree) -> pd.DataFrame:
 
 
 def tally(card: pd.DataFrame) -> pd.DataFrame:
-    """The claims of each source, and of `All`, by verdict. Those reproduced are split by how."""
+    """Counts the claims of each source, and of `All`, by verdict. Reproduced claims are split by `how`."""
     kinds = card["verdict"].mask(card["verdict"] == REPRODUCED, card["how"])
     counts = pd.crosstab(card["source"], kinds)
     counts = counts.reindex(

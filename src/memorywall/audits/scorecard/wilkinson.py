@@ -34,7 +34,7 @@ def _side(threshold: float) -> str:
 
 
 def _apart(first: float, second: float) -> float:
-    """The factor between two thresholds. Two that are never reached are alike."""
+    """Returns the factor between two thresholds, which is 1 if neither is ever reached."""
     return 1 if first == second else max(first, second) / min(first, second)
 
 

@@ -99,7 +99,7 @@ def fit_timing(fit: Fit, cards: Sequence[RecordedCard]) -> Fit:
 
 
 def fit_to_own_choices(fit: Fit, cards: Sequence[RecordedCard]) -> Fit:
-    """Adjusts the times once more, with the tilings that the model picks. Those are all that a user has."""
+    """Refits the times with the tilings that the model picks, since a user has no other tilings."""
 
     def guessed(sample: Sample, machine: Machine) -> Sample:
         if not (matmul := sample.kernel.matmul):

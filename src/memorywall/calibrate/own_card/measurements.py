@@ -161,13 +161,13 @@ def refuse_impossible(rows: pd.DataFrame, device: Device, most: float, limit_of:
 
 
 def raised(device: Device, rows: pd.DataFrame) -> dict[str, float]:
-    """Returns the figures that some row beats, with values that leave a little room above it."""
+    """Returns each device figure that a measured rate exceeds, raised to a little above that rate."""
     figures, best = _figures(device), _rates(rows, device).groupby("figure")["rate"].max()
     return {str(key): _rounded(1.03 * rate) for key, rate in best.items() if rate > figures[str(key)]}
 
 
 def guessed(device: Device, rows: pd.DataFrame, known: Collection[str] = ()) -> Device:
-    """Corrects the figures, but for those `known`, that a relative lent and the rows contradict.
+    """Corrects the figures borrowed from a related card that the rows contradict, except those `known`.
 
     Cards of one architecture differ in a peak by factors of two, since units are left out in halves.
     """

@@ -20,25 +20,25 @@ def is_held_out(kernel: Kernel) -> bool:
 
 
 def held_out_kernels(rows: pd.DataFrame) -> pd.Series:
-    """Marks a quarter by sizes alone, so a shape is unseen in every precision, layout and card."""
+    """Marks a quarter of the shapes as held out, so each is unseen in every precision, layout and card."""
     shapes = rows[["m", "n", "k", "batch"]].itertuples(index=False, name=None)
     return pd.Series([_is_held_out_shape(shape) for shape in shapes], index=rows.index, dtype=bool)
 
 
 def held_out_steps(rows: pd.DataFrame) -> pd.Series:
-    """Marks half by batch size and context alone, so that a held-out pair is unseen for every model."""
+    """Marks half of the (batch size, context) pairs as held out, so each is unseen for every model."""
     pairs = rows[["batch", "context"]].itertuples(index=False, name=None)
     return pd.Series([fold_of(pair, folds=2) == 0 for pair in pairs], index=rows.index, dtype=bool)
 
 
 def held_out_operators(rows: pd.DataFrame) -> pd.Series:
-    """Marks a quarter by the first tensor's shape, so a call is unseen forward and backward."""
+    """Marks a quarter as held out by the first tensor's shape, so a call is unseen forward and backward."""
     shapes = rows["call"].astype(str).str.extract(r'"shape":\[(.*?)\]')[0]
     return shapes.map(lambda shape: _is_held_out_shape((shape,))).astype(bool)
 
 
 def is_held_out_expression(sizes: str) -> bool:
-    """Holds out a quarter by their sizes, so a call is unseen in every precision and pass."""
+    """Tells whether these sizes are in the held-out quarter, which is unseen in every precision and pass."""
     return _is_held_out_shape((sizes,))
 
 

@@ -26,7 +26,7 @@ def use_side_stream() -> None:
 
 @cache
 def _pool_owner() -> torch.cuda.CUDAGraph:
-    """All graphs keep their temporaries in one pool, which lasts only as long as a graph that uses it."""
+    """Returns a graph that holds the memory pool of all graphs, since a pool is freed with its last graph."""
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
     torch.zeros(1, device="cuda")

@@ -44,7 +44,7 @@ def _gemm(a: Tensor, b: Tensor, c: Tensor) -> None:
 
 
 def _syrk(a: Tensor, c: Tensor) -> None:
-    """PyTorch has no SYRK, so this computes both triangles."""
+    """Stands in for SYRK, which PyTorch lacks, with a GEMM that computes both triangles."""
     _gemm(a, a, c)
 
 

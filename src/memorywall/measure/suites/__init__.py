@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Suite:
-    """`function` is imported only when the suite runs, since it may need PyTorch, CuPy or Numba."""
+    """A measurement suite. `function` is imported only to run, since it may need PyTorch, CuPy or Numba."""
 
     function: str  # as `module:name`
     gpu: Literal["needed", "optional", "unused"] = "needed"

@@ -81,7 +81,7 @@ Figures = Iterator[tuple[str, float | None]]
 
 
 def read_gpgpusim(path: Path) -> Device:
-    """Every figure that the file does not fix is listed in the device's `estimates`."""
+    """Reads a GPGPU-Sim config as a device, whose `estimates` list each figure that the file leaves open."""
     options = ConfigOptions(path)
     architecture, parent = relative_of(_capability(options))
     stated = dict(_stated(options))
@@ -121,7 +121,7 @@ def _capability(options: ConfigOptions) -> int:
 
 
 def _name(path: Path) -> str:
-    """The simulator wants every file called gpgpusim.config, so the folder names the card."""
+    """Returns the card's name: the folder's, if the file is called gpgpusim.config as the simulator wants."""
     given = path.absolute().parent.name if path.stem.lower() == "gpgpusim" else path.stem
     return "-".join(re.findall(r"\w+", given))[:80] or "gpgpusim"
 
@@ -149,7 +149,7 @@ def _dram_bandwidth(options: ConfigOptions) -> float:
 
 
 def _l1_capacity(options: ConfigOptions) -> int | None:
-    """An adaptive L1 also takes the shared memory that a kernel leaves."""
+    """Returns L1's capacity in bytes, or None. An adaptive L1 also takes the shared memory left unused."""
     switches = [options.count(name, least=0) for name in _ADAPTIVE_CACHE if name in options]
     unified = 1024 * options.count("gpgpu_unified_l1d_size", 0, least=0)
     if "gpgpu_cache:dl1" not in options or options.text("gpgpu_cache:dl1") == "none":
@@ -223,7 +223,7 @@ def _estimated(options: ConfigOptions, parent: Device, stated: dict[str, Any]) -
 
 
 def _doubts(options: ConfigOptions, device: Device, parent: Device) -> Iterator[tuple[str, str]]:
-    """The figures that most need checking against the real card, each with its note."""
+    """Yields the key and a note for each figure that most needs checking against the real card."""
     capacity = format_quantity(device.dram.capacity, "size", binary=True)
     yield (
         "dram.capacity",

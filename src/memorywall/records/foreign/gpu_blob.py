@@ -57,7 +57,7 @@ class ProblemType(NamedTuple):
 
 @dataclass
 class Sweep:
-    """`rates[device][size]` is in FLOP/s. The files' seconds round to zero at small sizes, so rates stand."""
+    """One problem's FLOP/s, as `rates[device][size]`. The files' seconds round to zero at small sizes."""
 
     problem: ProblemType
     rates: dict[str, dict[int, float]]
@@ -69,7 +69,7 @@ class Sweep:
 
 
 def read_sweeps(path: Path) -> list[Sweep]:
-    """One for each kernel and iteration count. The sizes tell the shape, so the file may have any name."""
+    """Returns a sweep per kernel and iteration count. The sizes give the shape, so any file name will do."""
     table = read_table(path, [column_key(heading) for heading in HEADER])
     table.require("device", "kernel", "m", "n", "iterations", "gflop/s")
     possible: dict[tuple[str, int], list[ProblemType]] = {}
@@ -119,7 +119,10 @@ def _count(row: Row, column: str) -> int:
 
 
 def _rate(row: Row) -> float:
-    """Rates have three decimals, so outside the benchmark's own format only other numbers tell the mark."""
+    """Returns the row's rate in FLOP/s.
+
+    Rates have three decimals, so outside the benchmark's format only other numbers show the decimal mark.
+    """
     text = row.text("gflop/s")
     value = row.parse_number("gflop/s", text, alike=_OTHER_DECIMALS)
     if not 0 <= value < 1e12:
@@ -128,7 +131,7 @@ def _rate(row: Row) -> float:
 
 
 def pair_sweeps(sweeps: Iterable[Sweep]) -> list[Sweep]:
-    """Joins the one-sided sweeps of each problem. One that has both sides already stands alone."""
+    """Joins the CPU-only and GPU-only sweeps of each problem. A sweep with both sides is kept as it is."""
     paired: list[Sweep] = []
     halves: dict[ProblemType, Sweep] = {}
     for sweep in sweeps:

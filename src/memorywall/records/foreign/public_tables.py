@@ -43,7 +43,7 @@ def _products(wheel: Path, device: str) -> pd.DataFrame:
 
 
 def _less_quantising(rows: pd.DataFrame) -> pd.DataFrame:
-    """vLLM's narrow layers first quantise their input, which takes the same time whatever n is.
+    """Subtracts the time that vLLM's low-precision layers take to quantise their input, the same for any n.
 
     That time is what the narrowest layer takes more than in bf16. Rows that are mostly that are left out.
     """
@@ -79,7 +79,7 @@ def _attention(wheel: Path, device: str, phase: str) -> pd.DataFrame:
 
 
 def read_all_reduce(wheel: Path, device: str) -> pd.DataFrame:
-    """vLLM's, in a CUDA graph: the `bytes` on each of the `gpus`, and the `seconds`."""
+    """Reads vLLM's all-reduce timings in a CUDA graph: `bytes` on each of the `gpus`, and `seconds`."""
     rows = _read(wheel, device, "comm", "custom_allreduce", _ALL_REDUCE_RELEASES.get(device))
     rows = rows[rows["kernel_source"].str.endswith("graph")]
     rows = rows.assign(bytes=2 * rows["message_size"], gpus=rows["num_gpus"], seconds=rows["latency"] / 1000)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Alias(NamedTuple):
-    """Two patterns. `heading` is for a heading's words, joined by spaces and without its `_FILLERS`."""
+    """Patterns that recognise a renamed column. `heading` matches its words, spaced and less `_FILLERS`."""
 
     column: str
     heading: str
@@ -113,7 +113,7 @@ def aliases_for(heading: str, aliases: Collection[Alias]) -> list[Alias]:
 
 
 def _misspells(letters: str, column: str) -> bool:
-    """The first letter must be right, or `patch` would be a slip for `batch`."""
+    """Tells whether `letters` misspell `column`. The first must match, or `patch` would pass for `batch`."""
     return letters[:1] == column[0] and (
         sorted(letters) == sorted(column) or SequenceMatcher(None, letters, column).ratio() >= 0.8
     )

@@ -21,7 +21,7 @@ _CURRENCY = re.compile(r"^[$€£¥₹]|[$€£¥₹]$")
 
 
 def read_prices(path: Path, compared: Collection[str] = ()) -> dict[str, float]:
-    """The price per hour, by device name in lower case. A device with an empty price is left out.
+    """Returns the price per hour, by device name in lower case. A device with an empty price is left out.
 
     A name that is neither among those `compared` nor in the catalogue gets a note.
     """

@@ -35,7 +35,7 @@ def column_key(heading: str) -> str:
 
 @dataclass(frozen=True)
 class Row:
-    """`cells` is the row as written; `values` holds its trimmed, non-empty cells by column key."""
+    """A table's row: `cells` as written, and in `values` the trimmed, non-empty cells by column key."""
 
     path: Path
     line: int
@@ -66,7 +66,7 @@ class Row:
     def parse_number(
         self, column: str, written: str, whole: bool = False, alike: tuple[str, ...] = ()
     ) -> float:
-        """`alike` names other columns that are sure to have the same decimal mark."""
+        """Parses a cell as a number. `alike` names columns that are sure to have the same decimal mark."""
         text = ungrouped(written)
         if TWO_WAYS.fullmatch(text):
             text = text.replace(OTHER_MARK[self._decimal_mark(column, text, whole, alike)], "")
@@ -97,7 +97,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows are parsed anew on every pass, so a long table takes no more memory than its text."""
+    """A table's rows, parsed anew on every pass, so that a long table takes no more memory than its text."""
 
     path: Path
     text: str = field(repr=False)
@@ -120,7 +120,7 @@ class Rows:
             yield Row(self.path, line, cells, values, self)
 
     def marks_proved(self, columns: tuple[str, ...]) -> set[str]:
-        """The decimal marks that these columns prove. It takes a pass, so it waits until one is in doubt."""
+        """Returns the decimal marks that these columns prove. That takes a pass, so it is done on demand."""
         if columns not in self._marks:
             numbers = (_DIGITS.search(row.values.get(column, "")) for row in self for column in columns)
             self._marks[columns] = decimal_marks(number[0] for number in numbers if number)
@@ -146,7 +146,7 @@ class Table:
                 )
 
     def other_names(self, aliases: Collection[Alias], known: Collection[str]) -> dict[str, str]:
-        """The columns that the table seems to have under another name, by that heading."""
+        """Maps each heading that looks like another name for a missing column to that column."""
         columns, guessed = self.columns, {}
         absent = [alias for alias in aliases if alias.column not in columns]
         suspects = [
@@ -162,7 +162,7 @@ class Table:
         return {heading: guessed[heading] for heading in self.headings if heading in guessed}
 
     def refuse_other_names(self, aliases: Collection[Alias], known: Collection[str]) -> None:
-        """A guess at what such a column means could be as wrong as ignoring it."""
+        """Refuses a column that seems misnamed, since guessing could be as wrong as ignoring it."""
         if suspects := list(self.other_names(aliases, known).items())[:20]:
             guesses = ", and ".join(f"the column {name[:80]!r} looks like {ours}" for name, ours in suspects)
             raise InputError(
@@ -172,7 +172,7 @@ class Table:
 
 
 def _would_read(row: Row, alias: Alias, cell: str) -> bool:
-    """Whether the cell could change this row's work. A matmul's row may well be labelled with `tp`."""
+    """Tells whether the cell could change this row's work. A matmul's row may well be labelled with `tp`."""
     op = OPS.get(row.values.get("op", "").lower())
     if op and alias.column in ("group", "causal", "window", "gpus") and alias.column not in op.options:
         return False
@@ -202,7 +202,7 @@ def read_table(path: Path, known: Collection[str]) -> Table:
 
 
 def _records(path: Path, text: str, header_line: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The header, then each row with its first line's number, less empty rows and repeated headers."""
+    """Yields the header and each row with its first line's number, less empty rows and repeated headers."""
     reader = csv.reader(
         islice(lines_of(text), header_line - 1, None), delimiter=delimiter, skipinitialspace=True
     )
@@ -253,7 +253,7 @@ def _find_header(path: Path, text: str, known: Collection[str]) -> tuple[int, st
 
 
 def inert(cell: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Returns the cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") and len(cell.strip()) > 1:
         return cell if _PLAIN_NUMBER.fullmatch(cell.strip().replace(",", ".")) else f"'{cell}"
     return cell

@@ -32,7 +32,7 @@ def open_timings(path: Path) -> Table:
 
 
 def read_timings(table: Table) -> pd.DataFrame:
-    """The columns of a kernel, `seconds`, and the row's `place` for messages."""
+    """Returns a table of each kernel's columns, its `seconds`, and the row's `place` for messages."""
     if len(table.rows) > MAX_ROWS:
         raise InputError(f"{table.path} is past the limit of {MAX_ROWS:,} timings. A few hundred are enough.")
     table.refuse_other_names(SINGLE_CALL_ALIASES, KERNEL_HEADINGS)
@@ -71,7 +71,7 @@ def _time_column(table: Table) -> tuple[str, float | None]:
 
 
 def _number_and_scale(written: str, scale: float | None) -> tuple[str, float | None]:
-    """A unit in the cell wins over the heading's."""
+    """Returns a cell's number and the seconds in its unit. A unit in the cell overrides the heading's."""
     if (parts := _NUMBER_AND_UNIT.fullmatch(written)) and parts[2].lower() in _SECONDS_IN:
         return parts[1], _SECONDS_IN[parts[2].lower()]
     return written, scale

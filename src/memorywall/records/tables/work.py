@@ -45,7 +45,7 @@ def size_in(row: Row, column: str, default: int | None = None) -> int:
 
 
 def _group_in(row: Row) -> int:
-    """A column called `group` may well hold labels, so only a number counts."""
+    """Returns the query heads per key-value head. A `group` column may hold labels, so only numbers count."""
     if re.search(r"[^\W\d]", re.sub(r"(?<=\d)[eE](?=[+-]?\d)", "", row.values.get("group", ""))):
         note(f"{row.path}: text in the column group is taken for a label, and not for a number of heads.")
         return 1

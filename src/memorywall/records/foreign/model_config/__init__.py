@@ -23,7 +23,7 @@ def model_names() -> list[str]:
 
 
 def load_model(name_or_path: str | Path, relative_to: Path | None = None) -> Transformer:
-    """A built-in model, a `config.json`, or a folder with one. A relative path starts at `relative_to`."""
+    """Loads a built-in model, a `config.json`, or its folder. A relative path starts at `relative_to`."""
     given, is_text = str(name_or_path).strip(), isinstance(name_or_path, str)
     if is_text and given.lower() in GPT2:
         return GPT2[given.lower()]
@@ -54,7 +54,11 @@ def _name_of(path: Path) -> str:
 
 
 def _quantisation_beside(path: Path, config: Keys) -> Keys | None:
-    """Older GPTQ and AWQ folders say it only there. Where models share a folder, files start with a name."""
+    """Reads the quantisation file next to the config, or returns None.
+
+    Older GPTQ and AWQ folders state their quantisation only there. Where models share a folder, file names
+    start with the model's name.
+    """
     older = () if config.values.get("quantization_config") else ("quantize_config.json", "quant_config.json")
     for name in ("hf_quant_config.json", *older):
         if (beside := path.with_name(path.name.removesuffix("config.json") + name)).is_file():

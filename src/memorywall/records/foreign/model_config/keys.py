@@ -18,7 +18,7 @@ from memorywall.workloads.kernel import FieldError
 
 @cache
 def read_data(name: str) -> dict[str, Any]:
-    """An entry also gets all the keys of the earlier one that it is `like`."""
+    """Reads a bundled YAML file. An entry inherits the keys of the earlier entry that its `like` names."""
     entries: dict[str, Any] = {}
     text = Path(__file__).with_name(f"{name}.yaml").read_text(encoding="utf-8")
     for key, own in yaml.load(text, yaml.CSafeLoader).items():
@@ -48,7 +48,7 @@ def is_synonym(key: str, name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_typo(key: str, name: str) -> bool:
-    """A further word makes another key, as in `mm_hidden_size`, and is no typo."""
+    """Tells whether `key` misspells `name`. An extra word, as in `mm_hidden_size`, makes another key."""
     if _words(key) > _words(name) or _words(key) < _words(name):
         return False
     given, ours = (re.sub(r"[\W_]", "", it.lower()) for it in (key, name))
@@ -61,7 +61,7 @@ MAX_SIZE = 2**24
 
 @dataclass
 class _Reading:
-    """The names that a section was asked for, and what was taken for those that it lacks."""
+    """The keys that were looked up in a section, and the defaults assumed for the missing keys."""
 
     asked: set[str] = field(default_factory=set)
     assumed: dict[tuple[str, ...], Any] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class _Reading:
 
 @dataclass(frozen=True)
 class Keys:
-    """`path` leads to this section, for messages. Of several names, the first that is set counts.
+    """One section of a config file, at `path` for messages. Of several names, the first that is set counts.
 
     `defaults["NAMES"]` gives a model type's own names for keys.
     """
@@ -163,7 +163,7 @@ class Keys:
         return value or []
 
     def section(self, *names: str) -> "Keys":
-        """Empty if there is none."""
+        """Returns the named subsection, which is empty if the file has none."""
         key, value = self._find(names)
         if value is not None and not isinstance(value, dict):
             raise self.error(key, f"{value!r:.60} holds no keys. Give them between braces.")

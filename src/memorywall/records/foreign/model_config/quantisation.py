@@ -73,14 +73,14 @@ _Matcher = Callable[[list[str]], bool]
 
 
 class _Rule(NamedTuple):
-    """A rule with no `targets` applies to every weight matrix of the blocks."""
+    """A storage format for the `targets`, or with no targets for every weight matrix of the blocks."""
 
     stored: WeightFormat | None
     targets: _Matcher | None = None
 
 
 def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys | None) -> Transformer:
-    """A file in fp32, or that does not say, is served in fp16."""
+    """Returns the model with its file's dtypes and quantisation. fp32, or no dtype, is served in fp16."""
     dtypes = [str(keys.get("dtype", "torch_dtype")).lower().removeprefix("torch.") for keys in (text, config)]
     model = replace(model, dtype="bf16" if {"bfloat16", "bf16"} & set(dtypes) else "fp16")
     section = config.section(*_SECTIONS)
@@ -103,7 +103,7 @@ def with_precisions(model: Transformer, config: Keys, text: Keys, beside: Keys |
 
 
 def _method_of(section: Keys, config: Keys) -> str:
-    """MLX's files name no method, and nor do the older ones of GPTQ and bitsandbytes."""
+    """Returns the quantisation method. MLX's files name none, nor do older GPTQ and bitsandbytes files."""
     if named := section.get("quant_method"):
         return str(named).lower()
     if section.get("load_in_4bit", "load_in_8bit") is not None:
@@ -172,7 +172,7 @@ def _modules(block: DecoderBlock, text: Keys) -> dict[str, list[str]]:
 
 
 def _matcher(section: Keys, patterns: list[str]) -> _Matcher:
-    """A pattern is a run of whole parts of a dotted name, a glob, or after `re:` a regular expression."""
+    """Returns a test of module names. A pattern is whole parts of a dotted name, a glob, or `re:` a regex."""
     plain, expressions = set(), []
     for pattern in patterns:
         if not pattern.startswith("re:") and "*" not in pattern:
@@ -216,7 +216,7 @@ def _rules(section: Keys, method: str) -> list[_Rule]:
 
 
 def _exceptions(section: Keys, method: str) -> list[_Rule]:
-    """Modules with bits of their own: in GPTQ's `dynamic`, AutoRound's `extra_config`, or MLX's keys."""
+    """Returns per-module overrides, from GPTQ's `dynamic`, AutoRound's `extra_config`, or MLX's keys."""
     own: dict[str, Keys | None] = {}
     for pattern in (dynamic := section.section("dynamic")).values:
         own[f"re:{pattern.removeprefix('-:').removeprefix('+:')}"] = (

@@ -52,7 +52,7 @@ def _kinds(config: Keys, layers: int) -> list[str]:
 
 
 def _usual_kind(config: Keys, layer: int) -> str:
-    """Older files have no list."""
+    """Returns a layer's kind of attention from its model type, since older files do not list the kinds."""
     if "LAYERS" not in config.defaults:
         return _FULL
     slides = config.flag("use_sliding_window") and config.count("sliding_window")
@@ -91,7 +91,7 @@ def _has_rope(config: Keys, layer: int) -> bool:
 
 
 def head_sizes(config: Keys) -> tuple[int, int]:
-    """The key-value heads, and the width of a head."""
+    """Returns the number of key-value heads, and the head dimension."""
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
     if config.defaults.get("LATENT"):
         return 1, config.size("qk_rope_head_dim")
@@ -226,7 +226,7 @@ def shape_of(name: str, config: Keys) -> Transformer:
 
 
 def _longest_context(config: Keys) -> int:
-    """YaRN stretches a model's positions, and some files give only the length from before that."""
+    """Returns the maximum context length. YaRN extends it, and some files give only the original length."""
     stated, scaling = (
         config.size("max_position_embeddings"),
         config.section("rope_scaling", "rope_parameters"),
@@ -252,7 +252,7 @@ def _remarks(config: Keys) -> tuple[str, ...]:
 
 
 def _gpt2(name: str, config: Keys) -> Transformer:
-    """Hugging Face's GPT-2 takes Llama's names too, and prefers them."""
+    """Reads a GPT-2 config. Hugging Face's GPT-2 accepts Llama's key names too, and prefers them."""
     width, heads = (
         config.size("hidden_size", "n_embd"),
         config.size("num_attention_heads", "n_head", limit=MAX_HEADS),

@@ -38,7 +38,7 @@ _OTHER_ARCHITECTURES = {
 
 
 def text_part(config: Keys) -> Keys:
-    """The language model of a file that may also have vision or audio towers, with its type's defaults."""
+    """Returns the language model's section with its type's defaults, without any vision or audio tower."""
     outer = config.section("thinker_config") if config.get("thinker_config") else config
     text = outer if outer.get(*_TEXT_SECTIONS) is None else outer.section(*_TEXT_SECTIONS)
     for key, feature in _NOT_MODELLED.items():
@@ -63,7 +63,7 @@ def text_part(config: Keys) -> Keys:
 
 
 def _with_tying(text: Keys, config: Keys) -> Keys:
-    """In Transformers 4, the text section says whether the head is tied. In 5, the outer one does."""
+    """Resolves `tie_word_embeddings`, by the text section in Transformers 4 and the outer section in 5."""
     key = "tie_word_embeddings"
     if str(config.get("transformers_version")).startswith("4."):
         is_tied = (config if text.lacks(key) and not config.lacks(key) else text).flag(key)
@@ -90,7 +90,10 @@ def _type_of(config: Keys) -> str:
 
 
 def _advice(name: str) -> str:
-    """Only a slip of the keyboard gets a suggestion, since a like name may be quite another model."""
+    """Returns advice on an unknown model type.
+
+    Only a typo gets a suggestion, since a similar name may be quite another model.
+    """
     for pattern, reason in _OTHER_ARCHITECTURES.items():
         if re.search(pattern, name.lower()):
             return reason

@@ -28,7 +28,11 @@ def side(keys: Keys, name: str) -> int:
 
 
 def _blocks(keys: Keys, vectors: int, gated: bool = False, bias: bool = True, mlp: int = 0) -> Encoder:
-    """Each block has `vectors` norm weights and biases of the encoder's width. `bias` is the MLP's first."""
+    """Counts the parameters of an encoder's blocks.
+
+    Each block has `vectors` norm weights and biases of the encoder's width. `bias` says whether the MLP's
+    first layer has a bias.
+    """
     layers, width = keys.size("num_hidden_layers"), keys.size("hidden_size")
     mlp = mlp or keys.size("intermediate_size")
     matrices = 4 * width**2 + (2 + gated) * width * mlp
@@ -40,25 +44,25 @@ def _plus(blocks: Encoder, others: int, width: int = 0) -> Encoder:
 
 
 def _patch(keys: Keys, bias: bool = False) -> int:
-    """The projection of a patch's pixels."""
+    """Counts the parameters of the patch embedding, which projects a patch's pixels."""
     frames = keys.size("temporal_patch_size") if "temporal_patch_size" in keys.defaults else 1
     pixels = keys.size("num_channels") * frames * side(keys, "patch_size") ** 2
     return linear(pixels, keys.size("hidden_size"), bias)
 
 
 def _positions(keys: Keys) -> int:
-    """The table of position embeddings, with a row for each patch."""
+    """Counts the parameters of the position embeddings, which have a row for each patch."""
     return (side(keys, "image_size") // side(keys, "patch_size")) ** 2 * keys.size("hidden_size")
 
 
 def _merger(keys: Keys) -> int:
-    """Qwen's projector is a part of its encoder: an MLP over a square of patches."""
+    """Counts the parameters of Qwen's projector, an MLP over a square of patches inside its encoder."""
     merged = keys.size("hidden_size") * keys.size("spatial_merge_size") ** 2
     return linear(merged, merged) + linear(merged, keys.size("out_hidden_size"))
 
 
 def _clip(keys: Keys) -> Encoder:
-    """A class token has an embedding and a position, and there is a layer norm at each end."""
+    """Counts a CLIP encoder, with its class token's embedding and position, and a layer norm at each end."""
     blocks = _blocks(keys, vectors=9)
     return _plus(blocks, _patch(keys) + _positions(keys) + 6 * blocks.width)
 
@@ -87,7 +91,7 @@ def _qwen2_5(keys: Keys) -> Encoder:
 
 
 def _qwen3(keys: Keys) -> Encoder:
-    """Some blocks have a merger of their own, which feeds one of the language model's layers."""
+    """Counts a Qwen3 vision encoder. Some blocks have their own merger, to feed a language model layer."""
     blocks = _blocks(keys, vectors=9)
     norm = 2 * blocks.width * keys.size("spatial_merge_size") ** 2
     deep = len(keys.items(int, "deepstack_visual_indexes")) * (norm + _merger(keys))
@@ -96,7 +100,7 @@ def _qwen3(keys: Keys) -> Encoder:
 
 
 def _glm(keys: Keys) -> Encoder:
-    """`intermediate_size` is the projector's. The blocks' MLPs are as wide as the output."""
+    """Counts a GLM encoder, whose MLPs are as wide as its output. `intermediate_size` is the projector's."""
     out = keys.size("out_hidden_size")
     blocks = _blocks(keys, 2 + 3 * keys.flag("attention_bias"), gated=True, bias=False, mlp=out)
     downsample = linear(blocks.width * keys.size("spatial_merge_size") ** 2, out)
@@ -134,7 +138,7 @@ def _gemma4_vision(keys: Keys) -> Encoder:
 
 
 def _gemma4_audio(keys: Keys) -> Encoder:
-    """A conformer. In units of width², a block's MLPs have 16, attention 5 and the convolution 3."""
+    """Counts Gemma 4's conformer. In width², a block's MLPs have 16, attention 5 and the convolution 3."""
     layers, width, out = map(keys.size, ("num_hidden_layers", "hidden_size", "output_proj_dims"))
     if len(channels := keys.items(int, "subsampling_conv_channels")) != 2 or min(channels) < 1:
         raise keys.error("subsampling_conv_channels", "give two sizes.")
@@ -232,7 +236,7 @@ def _uncounted(name: str, section: Keys) -> Tower:
 
 
 def _projector(kind: str, config: Keys, encoder: Keys, width: int, out: int) -> int:
-    """The parameters that take the encoder's `width` to the language model's."""
+    """Counts the parameters of the projector from the encoder's `width` to the language model's."""
 
     def mlp(inputs: int, bias: bool = True) -> int:
         return linear(inputs, out, bias) + linear(out, out, bias)

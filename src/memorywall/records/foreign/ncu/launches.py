@@ -21,14 +21,14 @@ _KEEP_HEADERS = "If the file joins several runs, keep each run's header."
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """`metrics` has the duration and the counters that were available, by id, in ns, bytes and sectors."""
+    """A profiled kernel launch. `metrics` has its duration and counters by id, in ns, bytes and sectors."""
 
     kernel: str
     metrics: dict[str, float]
 
 
 def parse_launches(text: str) -> list[Launch]:
-    """The launches, in order, in what `LC_ALL=C ncu --csv --print-units base` printed."""
+    """Returns the launches, in order, from the output of `LC_ALL=C ncu --csv --print-units base`."""
     try:
         return _launches(lines_of(text), "ncu's output", base_units=True)
     except NoTableError:
@@ -50,7 +50,7 @@ def parse_every_metric(text: str) -> list[Launch]:
 
 
 def read_launches(path: Path) -> list[Launch]:
-    """The launches, in order, in a saved export with any units and locale."""
+    """Returns the launches, in order, from a saved Nsight Compute export with any units and locale."""
     launches = _launches(lines_of(read_text(path, MAX_BYTES)), str(path), base_units=False)
     if not launches:
         raise InputError(f"{path} has a header but no launches. Check that the profile matched a kernel.")

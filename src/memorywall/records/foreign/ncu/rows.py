@@ -16,7 +16,7 @@ _MOST_LINES_IN_A_ROW = 20
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
-    """A last cell whose quote never closes is left out."""
+    """Splits a CSV line into cells, and leaves out a last cell whose quote never closes."""
     # As ncu writes it: every cell in quotes, and no quote inside one.
     if line.startswith('"') and (bare := line.rstrip("\n")).endswith('"'):
         cells = bare[1:-1].split(f'"{delimiter}"')
@@ -42,7 +42,7 @@ class Lines:
             yield numbered
 
     def finish_row(self, line: str, delimiter: str, widths: range) -> list[str] | None:
-        """The row that `line` starts, if the next lines close its quote and make it one of these widths.
+        """Returns the row that `line` starts, if later lines close its quote at one of `widths`, or None.
 
         Only then are those lines used up.
         """
@@ -66,7 +66,7 @@ CSV_AGAIN = "Save the output of `ncu --csv`, with the details page or the raw pa
 
 @dataclass(eq=False)
 class Page:
-    """One table's columns. A details page has a row for each metric, and a raw page a column."""
+    """The columns of an ncu table. A details page has a row for each metric, and a raw page a column."""
 
     delimiter: str
     quoted: bool
@@ -87,7 +87,7 @@ class Page:
 
 
 def name_and_unit(heading: str) -> tuple[str, str]:
-    """The graphical profiler puts each unit in its heading, as in `Duration [us]`."""
+    """Splits a heading of the graphical profiler, such as `Duration [us]`, into its name and its unit."""
     name, _, unit = heading.lstrip("\ufeff").strip('"').partition("[")
     return name.strip(), unit.partition("]")[0]
 
@@ -230,7 +230,7 @@ def _why_no_table(line: str) -> str:
 
 
 def _is_whole(page: Page, cells: list[str], line: str) -> bool:
-    """False for a line of the program's that happens to start with a digit."""
+    """Tells a full row from a line of the profiled program's output that happens to start with a digit."""
     if len(cells) < page.needed:
         in_kernels_name = len(cells) == page.kernel and line.count('"') % 2 == 1
         if line.startswith('"') or in_kernels_name or len(cells) > max(page.kernel, 1):

@@ -39,14 +39,14 @@ _EXPORT_AGAIN = "Export again with `ncu --csv --print-units base`, and give that
 
 @lru_cache(maxsize=8192)
 def metric_named(name: str) -> str | None:
-    """The metric that an id, a display name or `Display name (id)` stands for, if it is one that we take."""
+    """Returns the metric for an id, a display name or `Display name (id)`, or None if we do not read it."""
     name = name.strip().lower()
     return _NAMES.get(name) or _NAMES.get(name.rpartition("(")[2].removesuffix(")"))
 
 
 @lru_cache(maxsize=256)
 def unit_scale(metric: str, unit: str) -> float:
-    """The factor to nanoseconds, bytes or sectors. Nsight Compute's prefixes are powers of 1,000."""
+    """Returns the factor to nanoseconds, bytes or sectors. Nsight Compute's prefixes are powers of 1,000."""
     if scale := _SCALES[metric].get(unit.strip().lower()):
         return scale
     problem = f"the unknown unit {unit[:40]!r}" if unit.strip() else "no unit, so its scale is unknown"

@@ -74,7 +74,7 @@ TRANSFERS = {kind.name: kind for kind in (TransferKind(*case) for case in produc
 
 
 class Activity(NamedTuple):
-    """A GPU event. One that is no operator's own work has a `label`, such as `NCCL all-reduce`."""
+    """A GPU event. It has a `label`, such as `NCCL all-reduce`, if it is not an operator's own work."""
 
     launched_at: float
     microseconds: float
@@ -196,11 +196,11 @@ class Events:
 
     @property
     def shows_launches(self) -> bool:
-        """Whether the trace has kernel launches. If so, an operator that launched nothing ran on the host."""
+        """Tells whether the trace has launches. If so, an operator that launched nothing ran on the host."""
         return not self._launchers.isdisjoint(self._by_id)
 
     def roots(self) -> list[TraceEvent]:
-        """The outermost events of all threads, thread by thread. A transfer is an event of its own."""
+        """Returns the outermost events, thread by thread. A host transfer is an event of its own."""
         for key in self._launchers & self._by_id.keys():
             self._by_id[key].launches = True
         roots: list[TraceEvent] = []
@@ -273,7 +273,7 @@ def _view(dtype: str, shape: list[int], strides: list[int] | None) -> View:
 
 
 def _scalar(text: str) -> bool | int | float:
-    """No cost depends on the value of a float, so all are 0 or 1, and an operator's calls are alike."""
+    """Parses a scalar. No cost depends on a float's value, so floats become 0 or 1, to make calls equal."""
     if text in ("True", "False"):
         return text == "True"
     return int(text) if text.lstrip("-").isdigit() else float(text.strip("0.") != "")

@@ -38,7 +38,7 @@ class OperatorFinder:
         self._modules: dict[int, str] = {}
 
     def visit(self, event: TraceEvent, module: str = "", phase: str = "forward") -> None:
-        """Takes the outermost operator that has a rule. Under autocast, that is the inner one of its name."""
+        """Adds the outermost operators that have a rule. Autocast nests two of a name: the inner counts."""
         name, before = event.name.removeprefix("aten::"), len(self.operators)
         is_operator = event.name.startswith("aten::") and event.arguments is not None
         if event.sequence is not None and name.startswith("autograd::engine"):
@@ -106,7 +106,7 @@ class OperatorFinder:
         )
 
     def _fill_hidden_lists(self, start: int) -> None:
-        """An optimiser's long lists have no shapes, but the backward pass showed each gradient."""
+        """Fills in the shapes that an optimiser's long tensor lists lack, from the backward's gradients."""
         fresh = [view for view, is_added in self._gradients if not is_added] or [
             gradient for gradient, _ in self._gradients
         ]
@@ -145,12 +145,15 @@ def _kind(operator: Operator) -> tuple[str, int]:
 
 
 def _counts_steps(operator: Operator) -> bool:
-    """Adam adds a tensor of one to its counts, on the host."""
+    """Tells whether the operator is Adam adding a tensor of one to its step counts, on the host."""
     return operator.name == "_foreach_add_" and isinstance(operator.arguments[1], View)
 
 
 def _filled(name: str, arguments: Sequence[Any], share: tuple[View, ...]) -> Iterator[Any]:
-    """A fused Adam's later lists are empty, or hold its counts."""
+    """Yields the arguments, with `share` in place of each hidden list.
+
+    A fused Adam's later lists are left alone, since they are empty or hold its step counts.
+    """
     for place, argument in enumerate(arguments):
         is_hidden = argument == HIDDEN_LIST and not (name.startswith("_fused") and place > 3)
         yield share if is_hidden else argument

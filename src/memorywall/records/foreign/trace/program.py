@@ -43,7 +43,7 @@ class ProfilerStep(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TracedProgram(TorchProgram):
-    """What was measured is None if the trace has no events of a GPU, or of its memory."""
+    """A program read from a profiler trace. Measurements are None if it has no GPU or memory events."""
 
     measured_on: str
     measured_seconds: float | None
@@ -158,7 +158,7 @@ def _checked_roots(path: Path, events: Events) -> list[TraceEvent]:
 
 
 def _as_transfer(call: OperatorCall) -> OperatorCall:
-    """A transfer is no operator of PyTorch, so it was lowered as an unknown one that reads its bytes."""
+    """Returns the call as a host copy. A transfer is no PyTorch operator, so it was lowered as unknown."""
     return replace(call, kernel=HostCopy.of(call.tensors[0].bytes, *TRANSFERS[call.name]), is_known=True)
 
 
@@ -169,7 +169,7 @@ def _left_out(
     costed: set[TraceEvent],
     measured: float | None,
 ) -> tuple[UnknownWork, ...]:
-    """The work that has a label, the calls on lost lists, and the kernels that anything else launched."""
+    """Returns the work that no call stands for: labelled events, calls on lost lists, and other kernels."""
     named, others = defaultdict[str, float](float), defaultdict[str, float](float)
     for activity in events.activities:
         if activity.label:
@@ -202,7 +202,10 @@ def _left_out(
 def _steps(
     roots: Sequence[TraceEvent], events: Events, call_starts: Sequence[float]
 ) -> tuple[ProfilerStep, ...]:
-    """Work counts for the step in which the host launched it. A loop's last step is often empty."""
+    """Returns the profiler's steps, each with the work that the host launched in it.
+
+    Empty steps are left out: a loop's last step is often empty.
+    """
     spans = [event for root in roots for event in root.walk() if event.name.startswith("ProfilerStep#")]
     spans.sort(key=lambda it: it.start)
     starts = [it.start for it in spans]
@@ -224,7 +227,10 @@ def _steps(
 
 
 def _in_order(events: Sequence[TraceEvent]) -> list[TraceEvent]:
-    """The backward pass has a thread of its own, and runs within the other's labels, such as a step's."""
+    """Returns the events in time order, with each label replaced by its children.
+
+    The backward pass has a thread of its own, and runs within the main thread's labels, such as a step's.
+    """
     opened = []
     for event in events:
         is_label = "::" not in event.name and not event.name.startswith(
@@ -235,7 +241,7 @@ def _in_order(events: Sequence[TraceEvent]) -> list[TraceEvent]:
 
 
 def _sample(operators: Sequence[Operator]) -> tuple[list[Operator], list[int]]:
-    """A short list that has each operator after its predecessors, and each one's place in it."""
+    """Returns a short list with each operator after its predecessors, and every operator's index in it."""
     numbered: dict[Operator, int] = {}
     numbers = [numbered.setdefault(operator, len(numbered)) for operator in operators]
     sampled: list[Operator] = []
@@ -251,7 +257,7 @@ def _sample(operators: Sequence[Operator]) -> tuple[list[Operator], list[int]]:
 
 
 def _sweeps_its_operands(operator: Operator, measured_seconds: float) -> bool:
-    """An unknown operator may touch little of a buffer if it has indices, or was too quick to read it all."""
+    """Tells whether an unknown operator reads all its operands: not if it has indices, or ran too fast."""
     views = [it for it in views_in(operator.arguments) if it.shape]
     has_indices = any(it.dtype in ("int32", "int64") for it in views)
     size = sum(it.stored_elements * it.item_bytes for it in views)
@@ -261,7 +267,7 @@ def _sweeps_its_operands(operator: Operator, measured_seconds: float) -> bool:
 def _with_dataflow(
     operators: Sequence[Operator], measured_seconds: dict[int, float], tf32: bool
 ) -> Recording:
-    """An input is a predecessor's result if it has that one's size and dtype. Any other is in no cache."""
+    """Infers the dataflow: an input is a recent result of the same size and dtype, or else is in no cache."""
     storages: list[Storage] = []
     own_results: dict[tuple[Operator, int], int] = {}
     outputs: list[list[View]] = []
