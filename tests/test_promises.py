@@ -35,15 +35,17 @@ def is_shown(*words):
     return any(all(re.search(rf"(?<![\w-]){word}(?![\w-])", code) for word in words) for code in CODE)
 
 
-def signatures(path, value):
-    """A parameter counts if it is required or the manual names it, with its place unless it has none."""
+def signatures(path, value, whole=False):
+    """Unless `whole`, only required parameters and those that the manual names count, each with its place."""
     yield path
     if isfunction(value) or (isclass(value) and not issubclass(value, Exception)):
         for place, parameter in enumerate(signature(value).parameters.values()):
             name, kind = parameter.name, parameter.kind
             if kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 yield f"{path}({'*' if kind == parameter.VAR_POSITIONAL else '**'})"
-            elif name not in ("self", "cls") and (parameter.default is parameter.empty or is_shown(name)):
+            elif name not in ("self", "cls") and (
+                whole or parameter.default is parameter.empty or is_shown(name)
+            ):
                 yield f"{path}({name}{'' if kind == parameter.KEYWORD_ONLY else f' at {place}'})"
     for name, method in vars(value).items() if isclass(value) else ():
         method = getattr(method, "__func__", method)
@@ -61,7 +63,8 @@ def offered_as_shown():
     for name, command in typer.main.get_command(app).commands.items():
         yield f"memorywall {name}"
         flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
-        yield from (f"memorywall {name} {flag}" for flag in flags if is_shown(flag))
+        # The manual sends readers to `--help` for every option.
+        yield from (f"memorywall {name} {flag}" for flag in flags)
     yield from (f"memorywall measure {suite}" for suite in ("all", *SUITES) if is_shown(suite))
     schema = yaml.safe_load((ROOT / "workflow/config.schema.yaml").read_text(encoding="utf-8"))
     yield from (f"config {key}" for key in schema["properties"] if is_shown(key))
@@ -70,8 +73,9 @@ def offered_as_shown():
         study = notebook.stem
         yield f"config studies.{study}"
         yield from (f"config studies.{study}.{key}" for key in _read_cell(notebook)[0])
-        if isfunction(import_module(f"memorywall.audits.{study}").audit):
-            yield f"audits.{study}.audit"
+        # A reader's copy of the notebook passes its arguments.
+        audit = import_module(f"memorywall.audits.{study}").audit
+        yield from signatures(f"audits.{study}.audit", audit, whole=True)
 
 
 def test_every_promise_is_kept_and_is_in_the_manual():
