@@ -1,6 +1,8 @@
 """Sees every operator below autograd, runs it on `meta`, and writes it down."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -33,6 +35,13 @@ def is_composite(func: Any) -> bool:
     return has_kernel(_COMPOSITE) and not has_kernel("CPU")
 
 
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Lets operators run for real, past the recorder and outside the user's inference mode."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        yield
+
+
 class OperatorRecorder(TorchDispatchMode):
     def __init__(self, places: ModuleTracker, originals: Originals) -> None:
         super().__init__()
@@ -52,7 +61,7 @@ class OperatorRecorder(TorchDispatchMode):
         return self._call_start
 
     def value(self, tensor: Tensor, use: str) -> Tensor:
-        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        with _unrecorded():
             return value_of(
                 self.storages.view_of(self._on_device(tensor)), self.operators, self.storages, use
             )
@@ -192,7 +201,7 @@ class OperatorRecorder(TorchDispatchMode):
                 raise InputError(f"capture does not know the dtype {view.dtype}. Give the model in another.")
             return view._replace(storage=renumbered[view.storage])
 
-        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        with _unrecorded():
             indices = known_index_statistics(self.operators, set(kept), self.storages)
         operators = tuple(
             operator._replace(

@@ -1,14 +1,11 @@
 """The kernels of fused attention."""
 
-from functools import lru_cache
 from typing import Any
 
-from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
+from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule, cached_kernel
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import Operator, View
-from memorywall.workloads.kernel import Kernel
 
-_kernel = lru_cache(maxsize=2**12)(Kernel)
 _TILE = 128
 _BY_TOKEN = (0, 2, 1, 3)  # the order of axes in which each token's heads lie together
 _ALIGNMENT = 8  # in elements: of FlashAttention's heads, and of the rows of the efficient kernel's mask
@@ -88,7 +85,11 @@ def attention(out: Launches, *_: Any) -> None:
             "causal": is_causal and queries <= keys,
         }
         return out.launch(
-            _kernel("attention", PRECISIONS[q.dtype], queries, keys, head_size, **sizes), q, k, v, result
+            cached_kernel("attention", PRECISIONS[q.dtype], queries, keys, head_size, **sizes),
+            q,
+            k,
+            v,
+            result,
         )
     if is_efficient:
         family = "efficient_fp32" if is_wide else "efficient"

@@ -175,11 +175,6 @@ def _batched(view: View) -> View:
     return view._replace(shape=(batch * heads, *matrix), strides=(math.prod(matrix), *view.strides[2:]))
 
 
-def _transposed(view: View) -> View:
-    (*lead, rows, columns), (*outer, down, along) = view.shape, view.strides
-    return view._replace(shape=(*lead, columns, rows), strides=(*outer, along, down))
-
-
 def _contiguous(out: _Rewriter, view: View) -> View:
     """Returns the view, or the copy that `matmul` makes if its batch and head axes cannot be merged."""
     if 1 in view.shape[:2] or view.strides[0] == view.shape[1] * view.strides[1]:
@@ -208,7 +203,7 @@ def _math_forward(out: _Rewriter, inputs: AttentionInputs, result: View) -> _Sav
         ones = out.call("ones", to=out.new((wide_q.shape[2], wide_k.shape[2]), "bool"))
         mask = out.call("where.self", out.call("tril", ones, 0), to=out.new(ones.shape, wide))
     all_k, all_v = _repeated(out, wide_k, wide_q), _repeated(out, wide_v, wide_q)
-    scaled_k = out.call("mul.Scalar", _transposed(all_k), scale)
+    scaled_k = out.call("mul.Scalar", all_k.transposed(), scale)
     q, k = _contiguous(out, scaled_q), _contiguous(out, scaled_k)
     scores = out.matmul(q, k)
     if mask:
@@ -231,16 +226,16 @@ def _math_backward(out: _Rewriter, saved: _Saved) -> None:
     given, scale = arguments_of(out.replaced), saved.q.shape[3] ** -0.25
     of_q, of_k, of_v, of_mask = (*(out.replaced.results or ()), None)[:4]
     gradient = _contiguous(out, out.cast(given["gradient"], saved.q.dtype))
-    wide_of_v = out.matmul(_transposed(saved.dropped_weights), gradient)
-    of_weights = out.matmul(gradient, _transposed(saved.v))
+    wide_of_v = out.matmul(saved.dropped_weights.transposed(), gradient)
+    of_weights = out.matmul(gradient, saved.v.transposed())
     if saved.dropout_mask:
         of_weights = out.call("native_dropout_backward", of_weights, saved.dropout_mask, given["dropout"])
     of_scores = out.call("_softmax_backward_data", of_weights, saved.weights, -1, None)
     if of_mask:
         out.call("_to_copy", of_scores, to=of_mask)
-    of_scaled_k = out.matmul(_transposed(saved.q), of_scores)
-    of_scaled_q = out.matmul(of_scores, _transposed(saved.k))
-    wide_of_k = _transposed(out.call("mul.Scalar", of_scaled_k, scale))
+    of_scaled_k = out.matmul(saved.q.transposed(), of_scores)
+    of_scaled_q = out.matmul(of_scores, saved.k.transposed())
+    wide_of_k = out.call("mul.Scalar", of_scaled_k, scale).transposed()
     for wide, result in (
         (wide_of_v, of_v),
         (wide_of_k, of_k),

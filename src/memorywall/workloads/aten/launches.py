@@ -163,7 +163,9 @@ class Launches:
             )
 
 
-_library = lru_cache(maxsize=2**12)(LibraryKernel)  # every layer launches the same kernels
+# Every layer launches the same kernels.
+cached_kernel = lru_cache(maxsize=2**12)(Kernel)
+_library = lru_cache(maxsize=2**12)(LibraryKernel)
 
 
 def _arrays(

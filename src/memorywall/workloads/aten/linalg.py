@@ -111,7 +111,7 @@ def _eigh(a: View, _: Any = "L", has_vectors: bool = True) -> Iterator[LibraryRo
     if n <= _LARGEST_BATCHED - (batch == 1 and a.dtype == "float32"):
         yield blocked("syev_batched", batch, n, n * n, flops)
     elif a.dtype == "float32" and 32 <= n <= 512:  # PyTorch takes Jacobi's method for these
-        yield _looped(blocked("syevj", batch, n, 4 * n * n, 8 * flops), batch)._replace(steps=batch * 4 * n)
+        yield blocked("syevj", batch, n, 4 * n * n, 8 * flops)._replace(steps=batch * 4 * n)
     else:
         routine = _looped(blocked("syevd", batch, n, n * n, flops), batch)
         yield routine._replace(on_chip_bytes=batch * n**3 * a.item_bytes / 6, rereads=n / 6)

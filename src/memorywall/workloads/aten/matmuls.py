@@ -1,20 +1,17 @@
 """The matmul operators of PyTorch and bitsandbytes, on floats, integers and quantised weights."""
 
 import math
-from functools import lru_cache
 from typing import Any
 
 from memorywall._base.units import NARROW_BYTES
-from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule
+from memorywall.workloads.aten.launches import PRECISIONS, Launches, Rule, cached_kernel
 from memorywall.workloads.aten.pointwise import elementwise, fill, laid_out
 from memorywall.workloads.aten.recording import View, views_in
 from memorywall.workloads.aten.reductions import reduce_over, rows_of
-from memorywall.workloads.kernel import Kernel
 from memorywall.workloads.operand import Stored
 from memorywall.workloads.ops.matmul import weight_only
 
 _MOST_FUSED_ROWS = 7  # with more, bitsandbytes mostly widens the whole matrix first
-_kernel = lru_cache(maxsize=2**12)(Kernel)
 
 
 def _precision(view: View, tf32: bool) -> str:
@@ -43,7 +40,7 @@ def multiply(
     (a, of_a), (b, of_b) = _for_blas(out, a), _for_blas(out, b)
     is_complex = "complex" in a.dtype
     if bias and len(bias.shape) == 1 and not lead and of_a + of_b == "NT" and not is_complex:
-        return out.launch(_kernel("linear", dtype, m, n, k), a, b, bias, result)
+        return out.launch(cached_kernel("linear", dtype, m, n, k), a, b, bias, result)
     if bias and (len(bias.shape) > 1 or lead):
         # It is copied to the result, which the matmul then reads as well.
         elementwise(out, [bias], result)
@@ -51,10 +48,12 @@ def multiply(
     if is_complex:  # a real matmul of these sizes has the same FLOPs, and the same A and result
         stored = (Stored("B", None, (math.prod(lead) * k, 2 * n)),)
         return out.launch(
-            _kernel("gemm", dtype, m, 2 * n, 2 * k, of_a + of_b, *lead, stored=stored), a, b, result
+            cached_kernel("gemm", dtype, m, 2 * n, 2 * k, of_a + of_b, *lead, stored=stored), a, b, result
         )
     layout = "NT" if dtype in NARROW_BYTES else of_a + of_b
-    return out.launch(_kernel("gemm", dtype, m, n, k * (1 + (dtype == "fp4")), layout, *lead), a, b, result)
+    return out.launch(
+        cached_kernel("gemm", dtype, m, n, k * (1 + (dtype == "fp4")), layout, *lead), a, b, result
+    )
 
 
 def mm(out: Launches, a: View, b: View, *_: Any, bias: View | None = None) -> None:
@@ -79,7 +78,7 @@ def addmm(out: Launches, bias: View, a: View, b: View, *_: Any) -> None:
 def mv(out: Launches, a: View, x: View, *_: Any) -> None:
     a, letter = _for_blas(out, a)
     columns = a.shape[1] * (2 if "complex" in a.dtype else 1)
-    kernel = _kernel("gemv", PRECISIONS[a.dtype], a.shape[0], columns, layout=f"{letter}N")
+    kernel = cached_kernel("gemv", PRECISIONS[a.dtype], a.shape[0], columns, layout=f"{letter}N")
     out.launch(kernel, a, x, out.result(a.shape[:1], a.dtype))
 
 
@@ -93,9 +92,11 @@ def grouped_mm(out: Launches, a: View, b: View, ends: View | None = None, *_: An
         return mm(out, a, b)
     (m, k), n, groups = a.shape, b.shape[-1], ends.elements
     if len(b.shape) == 2:  # the gradient of the weights
-        kernel = _kernel("gemm", _precision(a, out.tf32), m, n, max(k // groups // 8, 1) * 8, "TN", groups)
+        kernel = cached_kernel(
+            "gemm", _precision(a, out.tf32), m, n, max(k // groups // 8, 1) * 8, "TN", groups
+        )
         return out.launch(kernel, a, b, out.result((groups, m, n), a.dtype))
-    kernel = _kernel("grouped_gemm", _precision(a, out.tf32), m, n, k, batch=min(groups, m))
+    kernel = cached_kernel("grouped_gemm", _precision(a, out.tf32), m, n, k, batch=min(groups, m))
     return out.launch(kernel, a, b, out.result((m, n), a.dtype))
 
 

@@ -62,6 +62,11 @@ class View(NamedTuple):
         """Returns a flat view of at most `elements` elements, for a kernel that touches only a part."""
         return self._replace(shape=(min(math.ceil(elements), self.stored_elements),), strides=(1,))
 
+    def transposed(self) -> "View":
+        """Returns the view with its last two axes swapped."""
+        (*lead, rows, columns), (*outer, down, along) = self.shape, self.strides
+        return self._replace(shape=(*lead, columns, rows), strides=(*outer, along, down))
+
     def lies_in(self, order: Sequence[int]) -> bool:
         """Tells whether the axes follow each other in this order in memory, with no gaps."""
         wanted = dense_strides(self.shape, order)

@@ -81,17 +81,13 @@ def _recur(out: Launches, layer: _Layer, gates: View, result: View, is_backward:
     )
 
 
-def _transposed(matrix: View) -> View:
-    return matrix._replace(shape=matrix.shape[::-1], strides=matrix.strides[::-1])
-
-
 def forward(out: Launches, *arguments: Any) -> None:
     given = dict(zip(f"x weights stride _ _ _ {_OPTIONS}".split(), arguments, strict=False))
     x, width = given["x"], given["hidden_size"] * (1 + given["bidirectional"])
     result = out.result((*x.shape[:-1], width), x.dtype)
     for layer in _layers(out, given):
         gates = out.temporary((layer.tokens, layer.input_weights.shape[0]), x.dtype)
-        multiply(out, layer.x, _transposed(layer.input_weights), gates, tf32=True)
+        multiply(out, layer.x, layer.input_weights.transposed(), gates, tf32=True)
         _recur(out, layer, gates, result, is_backward=False)
 
 
@@ -109,7 +105,7 @@ def backward(out: Launches, *arguments: Any) -> None:
         for matrix in (layer.input_weights, *layer.recurrent_weights):
             outputs, inputs = (out.temporary((layer.tokens, it), dtype) for it in matrix.shape)
             outputs = gates if outputs.shape == gates.shape else outputs
-            multiply(out, _transposed(outputs), inputs, out.temporary(matrix.shape, dtype), tf32=True)
+            multiply(out, outputs.transposed(), inputs, out.temporary(matrix.shape, dtype), tf32=True)
         out.sweep("rnn_bias_gradient", math.ceil(gates.shape[1] / 128), 128 * layer.tokens, [gates], [])
 
 
