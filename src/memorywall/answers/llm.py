@@ -33,7 +33,6 @@ from memorywall.workloads.program import Footprint
 
 if TYPE_CHECKING:
     from memorywall.answers.results import Results
-    from memorywall.workloads.models.transformer import Transformer
 
 Change = dict[str, Any]  # new values for some fields of a `Step`
 SECONDS_PER_HOUR = 3600
@@ -377,7 +376,7 @@ def _report(answer: LlmAnswer) -> str:
     return "\n\n".join(parts)
 
 
-def software_stack(model: "Transformer") -> str:
+def software_stack(model: Transformer) -> str:
     kind = "PyTorch with its small kernels fused" if model.is_fused else "plain PyTorch"
     return f"{kind}, as a CUDA graph. llama.cpp, Ollama and MLX are other programs, with other speeds."
 

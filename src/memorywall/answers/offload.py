@@ -72,7 +72,7 @@ class Sources:
             recorded, machine = _read_record(self.records)
             cpu, cpu_title = fit_cpu(recorded.cpu), machine.cpu
         else:
-            cores = f"{system.cpu.cores} core{'s' * (system.cpu.cores > 1)}"
+            cores = counted(system.cpu.cores, "core")
             cpu, cpu_title = cpu_side(system.cpu), f"{system.cpu.title}, {cores}"
         is_borrowed = {
             "CPU": not self.records and system.cpu != fitted.cpu.cpu,

@@ -1,6 +1,5 @@
 """How a task graph can run in less memory: one plan, its timeline, and the frontier of memory and time."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +44,7 @@ class GraphPlan(planner.Outcome):
             lower_bound_bytes=(self.lower_bound_bytes, simulated("B", "The arrays of the largest task")),
             seconds=(self.plan.seconds, simulated("s", "Time under the plan")),
             compute_seconds=(self.compute_seconds, simulated("s", "Time without a plan")),
-        ).assign_attrs(method=self.method, gap=math.nan if self.gap is None else self.gap)
+        ).with_caveats(method=self.method, gap=self.gap)
 
     def to_text(self) -> str:
         method = self.method

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _ALONE, _SHARED = PINNED_SHARE, 0.57
 _LATENCY_SECONDS = 1e-5
 # What a plan's CUDA graphs save on a kernel's launch, if one launch in eight is a memset, which they slow.
-_SPARED_SECONDS = 0.5e-6
+_GRAPH_LAUNCH_SAVING_SECONDS = 0.5e-6
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def step_on(program: TorchProgram, device: Device) -> SteadyStep:
             share = listed_elements(part) / max(listed_elements(recording.operators[piece.place]), 1)
             expense = Expense(share * expense.seconds)
         elif part.phase != "optimiser":
-            spared = _SPARED_SECONDS * len(lowering.by_operator[piece.place])
+            spared = _GRAPH_LAUNCH_SAVING_SECONDS * len(lowering.by_operator[piece.place])
             expense = expense._replace(seconds=max(expense.seconds - spared, expense.seconds / 2))
         if not all(call.is_known for call in lowering.by_operator[piece.place]):
             effects = effects._replace(is_repeatable=False)  # at its lower bound, it would look cheap
