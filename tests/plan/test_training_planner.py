@@ -21,7 +21,7 @@ def profile(link_rate=None, update=Update(per_call=0.0), costs=COSTS):  # noqa: 
     return Profile(call, {"block": costs}, update, 24 + update.seconds, BASE + 800, link_rate)
 
 
-@pytest.mark.parametrize(("cap", "recomputed"), [(0.0, 0), (0.1, 2), (0.2, 4), (1.0, 7)])
+@pytest.mark.parametrize(("cap", "recomputed"), [(0.0, 0), (0.11, 2), (0.2, 4), (1.0, 7)])
 def test_the_first_blocks_are_recomputed_and_never_the_last(cap, recomputed):
     plan = StepPlanner(profile()).plan(cap, None)
     assert [block for block, mode in plan.modes.items() if mode != PLAIN] == list(map(str, range(recomputed)))

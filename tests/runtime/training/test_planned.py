@@ -21,14 +21,15 @@ import pytest
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
+from torch.utils._pytree import tree_leaves  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from memorywall import InputError, capture, plan_program, planned  # noqa: E402
 from memorywall.plan.training import parts  # noqa: E402
-from memorywall.plan.training.parts import FULL, KEEP, SELECTIVE, Mode  # noqa: E402
+from memorywall.plan.training.parts import FULL, GRAPHED, KEEP, SELECTIVE, Mode  # noqa: E402
 from memorywall.plan.training.planner import Move  # noqa: E402
 from memorywall.plan.training.profile import Observation, Segment  # noqa: E402
-from memorywall.runtime.training import compiling, saved, update  # noqa: E402
+from memorywall.runtime.training import compiling, cuda_graphs, saved, update  # noqa: E402
 from memorywall.runtime.training.call import Call, Instructions, Measurement  # noqa: E402
 from memorywall.runtime.training.model import Model  # noqa: E402
 from tests.plan.test_training_planner import profile as hand_profile  # noqa: E402
@@ -155,11 +156,11 @@ def usual(wrap, world):
     return step
 
 
-def generated(seed):
+def generated(seed, never=()):
     """Returns a loop with a random choice of what real loops do."""
     choices = random.Random(seed)
     has = {
-        name: choices.random() < 0.35
+        name: choices.random() < 0.35 and name not in never
         for name in (
             *("iterator", "shapes", "item", "scaler", "accumulation", "hooks", "exception", "interrupt"),
             *("autocast", "clipping", "scheduler", "cache", "two_passes", "evaluation", "penalty", "resume"),
@@ -236,6 +237,7 @@ def generated(seed):
                 log.append(step(x[: 3 + number % 4] if has["shapes"] else x).detach())
             except (ValueError, KeyboardInterrupt):
                 log.append(number)
+        return step
 
     return loop
 
@@ -548,6 +550,97 @@ def test_a_compiled_batch_norm_counts_its_batch_once(rounding):
 
     step = assert_same(usual, forced(Mode(FULL, True)), 1e-3, network=network, optimiser=torch.optim.SGD)
     assert all(stage.mode.is_compiled for stage in step.calls[-1].stages)
+
+
+@pytest.fixture
+def graphing(rounding, monkeypatch):
+    """Without a GPU, a replay runs the work again and writes into the same tensors, as a CUDA graph would."""
+
+    def captured(work, *_):
+        settings = {"enabled": torch.is_autocast_enabled("cpu")}
+        first = work()
+
+        def replay():
+            with torch.enable_grad(), torch.autocast("cpu", **settings):
+                again = work()
+            for target, source in zip(tree_leaves(first), tree_leaves(again), strict=True):
+                if torch.is_tensor(target):
+                    target.data.copy_(source)
+
+        return SimpleNamespace(replay=replay), first
+
+    if DEVICE == "cpu":
+        monkeypatch.setattr(cuda_graphs, "_captured", captured)
+
+
+def graphed(step):
+    return [stage.mode.is_graphed for stage in step.calls[-1].stages]
+
+
+def dropping(dropouts=2):
+    def block():
+        parts = ((nn.Linear(96, 96), nn.Dropout(0.3), nn.GELU()) for _ in range(dropouts))
+        return nn.Sequential(*itertools.chain(*parts))
+
+    return nn.Sequential(nn.Linear(8, 96), block(), block(), block(), nn.Linear(96, 8))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(12))
+def test_a_generated_loop_is_equal_to_rounding_with_compiled_blocks(graphing, seed):
+    mode = GRAPHED if seed % 3 else Mode(FULL, True)
+    loop, wrap = generated(seed, never=("autocast", "penalty", "scaler")), forced(mode, moves=MOVES)
+    step = assert_same(loop, wrap, 1e-3, network=dropping, optimiser=torch.optim.SGD)
+    assert {kind.why_not_graphed for kind in step.model.compiled.values()} == {""}
+    assert all(stage.mode == mode for stage in step.calls[0].stages)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_a_language_model_and_its_cache_are_equal_to_rounding_under_cuda_graphs(graphing, name):
+    network = functools.partial(language_model, name, **({"attn_pdrop": 0.0} if name == "gpt2" else {}))
+    step = assert_same(language_loop, forced(GRAPHED), 1e-4, network=network, optimiser=torch.optim.SGD)
+    assert {kind.why_not_graphed for kind in step.model.compiled.values()} == {""}
+    assert step.calls[0].stages[-1].mode == GRAPHED
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        functools.partial(dropping, 4),
+        lambda: nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)) for _ in "abc")),
+    ],
+    ids=["redraws its masks", "changes its buffers"],
+)
+def test_a_block_that_a_replay_would_get_wrong_is_only_compiled(graphing, network):
+    step = assert_same(usual, forced(GRAPHED), 1e-3, network=network, optimiser=torch.optim.SGD)
+    assert [stage.mode for stage in step.calls[-1].stages] == [Mode(FULL, True)] * 3
+
+
+def test_only_common_shapes_keep_their_cuda_graphs(graphing, monkeypatch):
+    monkeypatch.setattr(cuda_graphs, "_WINDOW", 15)
+    sizes, replayed = [6, 6, 3, 5, 5, 5, 5, 5, 5, 5, 5, 5, 4], []
+
+    def loop(wrap, world):
+        step = wrap(lambda x: finish(world, world.model(x).square().mean()))
+        for size in sizes:
+            world.log.append(step(world.batches[0][:size]).detach())
+            replayed.extend(graphed(step)[-1:] if wrap is not plain else [])
+        return step
+
+    step = assert_same(loop, forced(GRAPHED), 1e-3, network=dropping, optimiser=torch.optim.SGD)
+    # The first two shapes are captured at once, and the third when it has become common.
+    assert replayed == [True, True, True, False] + [True] * 8 + [False]
+    assert [len(cache.graphs) for cache in step.model.graphs.values()] == [1]
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_the_allocator_counts_the_pool_of_the_cuda_graphs(rounding):
+    world, x = made(dropping), torch.randn(2**16, 8, device=DEVICE)
+    step = forced(GRAPHED)(lambda: finish(world, world.model(x).square().mean()))
+    step()
+    pooled = [each for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] != (0, 0)]
+    allocated, total = (sum(each[name] for each in pooled) for name in ("allocated_size", "total_size"))
+    assert all(graphed(step)) and 0.95 * total < allocated < step.model.graph_bytes()
 
 
 def test_a_block_that_cannot_be_compiled_is_taped(rounding):

@@ -1,6 +1,7 @@
 """The parts that a plan divides a step into: the model's blocks, and pieces of the loss and the update."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -10,12 +11,14 @@ _EXPENSIVE = ("mm", "convolution", "attention")
 
 LEAST_VOCABULARY, LEAST_LOGITS = 8192, 2**26  # from which a loss is split
 _PIECE_LOGITS, _LEAST_PIECE_ROWS = 2**27, 1024
-_CHUNKS, _LEAST_CHUNK_BYTES = 32, 2**24
-# A streamed chunk is half as large as a resident one. One arrives, one is updated and one leaves.
-STREAMED_SHARE, STAGED_CHUNKS = 0.5, 3
+_CHUNKS, _LEAST_CHUNK_BYTES = 16, 2**24
+# A streamed chunk is smaller than a resident one. One arrives, one is updated and one leaves.
+STREAMED_SHARE, STAGED_CHUNKS = 0.25, 3
 _LEAST_BLOCKS = 6
-MOST_KEPT_MASKS = 2  # of a compiled block's dropouts. Adapters have more, which would outweigh its input.
-LEAST_COMPILED_TWICE = 4  # like blocks that pay for compiling a second form of them
+MOST_KEPT_MASKS = 3  # of a compiled block's dropouts. Adapters have more, which would outweigh its input.
+_MOST_COMPILED_KINDS = 7  # Each takes about five seconds, and the first three times as long.
+HOST_BOUND_SECONDS = 3e-3  # A compiled forward pass that takes longer is not waiting for the host.
+_LEAST_COMMON_BLOCKS, _COMMON_SHARE = 4, 1 / 3
 
 
 class Mode(NamedTuple):
@@ -23,9 +26,10 @@ class Mode(NamedTuple):
 
     recomputation: str = KEEP
     is_compiled: bool = False
+    is_graphed: bool = False  # whether its compiled passes are replayed as CUDA graphs
 
 
-PLAIN = Mode()
+PLAIN, COMPILED, GRAPHED = Mode(), Mode(FULL, True), Mode(FULL, True, True)
 
 
 def is_expensive(operator: str) -> bool:
@@ -68,6 +72,17 @@ def planned_blocks(is_batch_norm: Mapping[str, bool]) -> list[str]:
         if stems and is_batch_norm[path]:
             return [stems[0], *blocks]
     return blocks
+
+
+def compiled_kinds(saved_bytes: Counter[Hashable]) -> list[Hashable]:
+    """Returns the kinds of block that are compiled: those whose plain blocks save the most bytes."""
+    return [kind for kind, _ in saved_bytes.most_common(_MOST_COMPILED_KINDS)]
+
+
+def common_kinds(blocks: Counter[Hashable]) -> list[Hashable]:
+    """Returns the kinds with enough blocks to pay for a second compiled form, and for CUDA graphs."""
+    least = max(_LEAST_COMMON_BLOCKS, _COMMON_SHARE * blocks.total())
+    return [kind for kind, count in blocks.items() if count >= least]
 
 
 def piece_rows(vocabulary: int) -> int:

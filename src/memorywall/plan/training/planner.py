@@ -5,7 +5,7 @@ selectively, and offloads the first stages. All candidates are forecast at once,
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from memorywall.plan.training.parts import FULL, KEEP, PLAIN, SELECTIVE, STAGED_
 from memorywall.plan.training.profile import BACKWARD, FORWARD, OTHER, UPDATE, Cost, Profile
 
 # A plan leaves this share of the plain time, and of a cap on memory, for the forecast's error.
-TIME_MARGIN, MEMORY_MARGIN = 0.015, 0.02
+TIME_MARGIN, MEMORY_MARGIN = 0.025, 0.02
 WORTHWHILE = 0.01  # the least share of memory for which a slower plan is chosen
 # Copies are scheduled as if the link were this many times as fast. Above 1, the GPU waits for them.
 _HASTES = (1.0, 1.6, 3.0, 10.0)
@@ -44,6 +44,7 @@ class StepPlan:
     modes: Mapping[str, Mode] = field(default_factory=dict)  # by block
     moves: Mapping[int, Move] = field(default_factory=dict)  # by stage
     state_share: float = 0.0  # of the optimiser's state, which rests on the host
+    pool_bytes: float = 0.0  # of the peak, which CUDA graphs hold
     is_plain: bool = False
 
 
@@ -68,16 +69,17 @@ class StepPlanner:
         self.profile, call = profile, profile.call
         self._forward, self._backward = call.places(FORWARD), call.places(BACKWARD)
         self._blocks = list(dict.fromkeys(stage.block for stage in call.stages))
-        self._menus = [_menu(profile.costs.get(stage.kind, {})) for stage in call.stages]
+        costs = [profile.costs.get(stage.kind, {}) for stage in call.stages]
+        self._menus = [[*_menu(each, is_graphed=False), *_menu(each, is_graphed=True)] for each in costs]
         self._candidates = self._enumerate()
         self._shares = _STATE_SHARES if profile.link_rate and profile.update.state_bytes else np.zeros(1)
         seconds, peaks = self._forecast_passes()
         update = profile.update
         staged = STAGED_CHUNKS * update.chunk_bytes * (self._shares > 0)
         self._seconds = seconds[:, None] + update.per_call * update_seconds(profile, self._shares)
-        self._peaks = (
-            np.maximum(peaks[:, None], update.peak_bytes + staged) - self._shares * update.state_bytes
-        )
+        self._pools = self._pool_bytes()
+        self._peaks = np.maximum(peaks[:, None], update.peak_bytes + staged) + self._pools[:, None]
+        self._peaks -= self._shares * update.state_bytes
 
     def plan(
         self,
@@ -126,12 +128,17 @@ class StepPlanner:
         return self._plan(int(self._seconds.argmin()))
 
     def _enumerate(self) -> np.ndarray:
-        """Returns rows of the blocks recomputed in full and at all, the stages moved, and the haste."""
+        """Returns rows of the blocks recomputed in full and at all, CUDA graphs, stages moved and haste."""
         call, rate = self.profile.call, self.profile.link_rate
         has_selective = any(menu[1][0] != menu[2][0] for menu in self._menus)
+        graphed = {False, any(menu[0] != menu[3] for menu in self._menus)}
         for steps in (32, 16, 8, 4, 2):
             counts = sorted({round(step * len(self._blocks) / steps) for step in range(steps + 1)})
-            levels = [(a, b) for a, b in product(counts, counts) if b == a or (b > a and has_selective)]
+            levels = [
+                (a, b, c)
+                for a, b, c in product(counts, counts, graphed)
+                if b == a or (b > a and has_selective)
+            ]
             moved = {math.ceil(step * len(call.stages) / steps) for step in range(1, steps + 1) if rate}
             # What comes before the first block, such as a ResNet's stem, can be too much for the link.
             moves = [(0, 0, 1.0), *product((0, 1), sorted(moved), _HASTES)]
@@ -142,7 +149,17 @@ class StepPlanner:
     def _levels(self, candidates: np.ndarray) -> np.ndarray:
         """Gives each candidate's place in each stage's menu."""
         ranks = np.array([self._blocks.index(stage.block) for stage in self.profile.call.stages])
-        return (ranks >= candidates[..., :1]).astype(int) + (ranks >= candidates[..., 1:2])
+        levels = (ranks >= candidates[..., :1]).astype(int) + (ranks >= candidates[..., 1:2])
+        return levels + 3 * candidates[..., 2:3].astype(int)
+
+    def _pool_bytes(self) -> np.ndarray:
+        """Gives the bytes of each candidate's CUDA graphs, which all blocks of a kind share."""
+        pools: dict[Hashable, np.ndarray] = {}
+        levels = self._levels(self._candidates).T
+        for stage, menu, chosen in zip(self.profile.call.stages, self._menus, levels, strict=True):
+            sizes = np.array([cost.pool_bytes if cost else 0.0 for _, cost in menu])[chosen]
+            pools[stage.kind] = np.maximum(pools.get(stage.kind, 0.0), sizes)
+        return sum(pools.values(), np.zeros(len(self._candidates)))
 
     def _forecast_passes(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns each candidate's time and peak without the update."""
@@ -164,7 +181,7 @@ class StepPlanner:
     def _offload(self, times: np.ndarray, sizes: np.ndarray, memory: np.ndarray) -> np.ndarray:
         """Schedules the copies, takes what is away off `memory`, and returns the time that they cost."""
         count, ends = len(times), times.shape[1]
-        rate, first, end, haste = self.profile.link_rate or math.inf, *self._candidates[:, 2:].T
+        rate, first, end, haste = self.profile.link_rate or math.inf, *self._candidates[:, 3:].T
         stages = np.flatnonzero(self._backward < ends)
         numbers = np.arange(sizes.shape[1])
         self._sizes = sizes * (
@@ -209,11 +226,13 @@ class StepPlanner:
             {stage.block: menu[level][0] for stage, menu, level in choices},
             {stage: Move(*move) for stage, move in enumerate(moves) if move[0]},
             float(self._shares[column]),
+            float(self._pools[row]),
         )
 
 
-def _menu(costs: Mapping[Mode, Cost]) -> Sequence[tuple[Mode, Cost | None]]:
+def _menu(costs: Mapping[Mode, Cost], is_graphed: bool) -> Sequence[tuple[Mode, Cost | None]]:
     """Returns a kind's fastest modes for full, selective and no recomputation. Another stands in for none."""
+    costs = {mode: cost for mode, cost in costs.items() if is_graphed or not mode.is_graphed}
 
     def fastest(*recomputations: str) -> tuple[Mode, Cost | None]:
         for wanted in recomputations:

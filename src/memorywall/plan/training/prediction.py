@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memorywall.plan.training import parts
-from memorywall.plan.training.parts import FULL, KEEP, PLAIN, SELECTIVE, Mode
+from memorywall.plan.training.parts import COMPILED, FULL, GRAPHED, KEEP, PLAIN, SELECTIVE, Mode
 from memorywall.plan.training.profile import (
     BACKWARD,
     FORWARD,
@@ -33,8 +33,9 @@ from memorywall.workloads.aten.recording import Operator, Recording, View, views
 # Of a link's rating, in each direction while both are busy. `planned` measured this on H100s.
 _SHARED_LINK_SHARE = 0.43
 _LEAST_MOVED_BYTES = 2**18
-# The host's time in a forward pass, for a compiled block's guards and hooks, and for an operator on a tape.
-_COMPILED_BLOCK_SECONDS, _TAPED_SECONDS = 1.6e-3, 1.3e-4
+# The host's time in a pass: for a compiled block beside its launches, a replayed one, and a taped operator.
+_COMPILED_BLOCK_SECONDS, _GRAPHED_BLOCK_SECONDS, _TAPED_SECONDS = 1.6e-3, 1.1e-3, 1.3e-4
+_POOL_FRAGMENTATION = 1.3  # the bytes of a CUDA graph's pool over the most that its tensors take
 _Label = tuple[str, str]  # a role, and a block or nothing
 
 
@@ -74,18 +75,18 @@ def predicted_profile(
         planned.call = planned.call._replace(
             stages=[each._replace(kind=next(kinds[each.block])) for each in planned.call.stages]
         )
-        for kind, modes in planned.costs(True, (FULL,), plain, waits_for_host).items():
-            eager, planned_kept = costs[kind][PLAIN], modes[Mode(KEEP, True)]
-            if counts[kind] < parts.LEAST_COMPILED_TWICE:
-                del modes[Mode(KEEP, True)]
-            # A compiled backward pass frees its saved values late, so it needs the eager one's room.
-            more = max(eager.backward_bytes - planned_kept.backward_bytes, 0)
-            modes = {
-                mode: cost._replace(backward_bytes=cost.backward_bytes + more) for mode, cost in modes.items()
-            }
-            costs[kind] = (
-                {PLAIN: eager} if is_worth_compiling(modes | {PLAIN: eager}) else costs[kind]
-            ) | modes
+        saved_bytes = Counter[Hashable]()
+        for stage in stages:
+            saved_bytes[stage.kind] += stage.saved_bytes
+        compiled = planned.costs(True, (FULL,), plain, waits_for_host)
+        for kind in compiled.keys() & parts.compiled_kinds(saved_bytes):
+            modes, eager = compiled[kind], costs[kind][PLAIN]
+            if kind not in parts.common_kinds(counts):
+                modes = {COMPILED: modes[COMPILED]}
+            elif modes[COMPILED].forward_seconds >= parts.HOST_BOUND_SECONDS:
+                del modes[GRAPHED]
+            is_faster = is_worth_compiling(modes | {PLAIN: eager})
+            costs[kind] = ({PLAIN: eager} if is_faster else costs[kind]) | modes
     link = device.host_link if may_move and device.host_link and not device.host_link.unified else None
     return Profile(
         planned.call,
@@ -155,6 +156,12 @@ def _compiled(recording: Recording, blocks: dict[str, str], loss: View | None) -
     return recording._replace(operators=tuple(operators))
 
 
+def _host_seconds(mode: Mode, issuing: float, operators: int) -> float:
+    if mode.is_compiled:
+        return _GRAPHED_BLOCK_SECONDS if mode.is_graphed else issuing + _COMPILED_BLOCK_SECONDS
+    return 0.0 if mode == PLAIN else operators * _TAPED_SECONDS
+
+
 class _Extent(NamedTuple):
     """An extent is a stage's operators and storages."""
 
@@ -171,6 +178,7 @@ class _Step:
     ) -> None:
         assert program.lowering
         self._recording, by_operator = program.recording, program.lowering.by_operator
+        self._bandwidth = machine.device.dram.bandwidth
         ends = np.cumsum([0, *map(len, by_operator)])
         single = np.divide(predict_on(program, machine).call_seconds, [call.share for call in program.calls])
         self._seconds = np.diff(np.append(0, single.cumsum())[ends])
@@ -258,15 +266,36 @@ class _Step:
             costs = {Mode(KEEP, is_compiled): kept}
             for mode in (Mode(each, is_compiled) for each in recomputations):
                 costs[mode] = self._recomputing(kept, extent, mode, plain._mask_bytes(kind) * is_compiled)
-            host = issuing + _COMPILED_BLOCK_SECONDS if is_compiled else len(extent.forward) * _TAPED_SECONDS
-            host -= max(np.subtract(*plain._forward_seconds(kind)), 0)
-            found[kind] = {
-                mode: cost._replace(
-                    forward_seconds=max(cost.forward_seconds, host * (waits_for_host and mode != PLAIN))
+            lag = max(np.subtract(*plain._forward_seconds(kind)), 0)
+            if is_compiled:
+                costs[GRAPHED] = self._graphed(costs[COMPILED], extent)
+            found[kind] = {}
+            for mode, cost in costs.items():
+                host = _host_seconds(mode, issuing, len(extent.forward)) * waits_for_host - lag
+                found[kind][mode] = cost._replace(
+                    forward_seconds=max(cost.forward_seconds, host),
+                    backward_seconds=max(cost.backward_seconds, host * is_compiled),
                 )
-                for mode, cost in costs.items()
-            }
         return found
+
+    def _graphed(self, cost: Cost, extent: _Extent) -> Cost:
+        """Each pass copies the block's weights and saved values in or out, and its results or gradients."""
+        storages = self._recording.storages
+        read = self._storages(extent.forward, "arguments")
+        weights, inputs = (
+            self._bytes({n for n in read if storages[n].kind == "weights"}),
+            self._bytes(extent.inputs),
+        )
+        copied = weights + cost.saved_bytes + inputs
+        return Cost(
+            cost.forward_seconds + 2 * copied / self._bandwidth,
+            cost.backward_seconds + 2 * (copied + weights + inputs) / self._bandwidth,
+            cost.saved_bytes,
+            cost.saved_bytes + inputs,
+            weights + inputs,
+            cost.recomputing_seconds,
+            copied + inputs + _POOL_FRAGMENTATION * cost.backward_bytes,
+        )
 
     def _extent_of(self, kind: Hashable) -> _Extent:
         return {stage.kind: each for stage, each in zip(self.call.stages, self._extents, strict=True)}[kind]
@@ -282,12 +311,20 @@ class _Step:
         forward = self._extent_of(kind).forward
         return self._issuing[forward].sum(), self._seconds[forward].sum()
 
+    def _operands(self, extent: _Extent) -> set[int]:
+        """Returns the saved values that a stage's expensive operators read."""
+        operators = self._recording.operators
+        expensive = [place for place in extent.forward if parts.is_expensive(operators[place].base_name)]
+        return self._storages(expensive, "arguments") & extent.saved
+
     def _recomputing(self, kept: Cost, extent: _Extent, mode: Mode, mask_bytes: int) -> Cost:
         """Follows the saved values back to those that are kept, and adds the operators on the way."""
-        needed, held, seconds = set(extent.saved), set[int](), 0.0
+        needed, held, unfused, seconds = set(extent.saved), set[int](), set[int](), 0.0
         for place in reversed(extent.forward):
             if made := self._storages([place], "results") & needed:
                 name = self._recording.operators[place].base_name
+                if parts.is_expensive(name):
+                    unfused |= made
                 if (
                     parts.is_expensive(name)
                     if mode.recomputation == SELECTIVE
@@ -301,6 +338,9 @@ class _Step:
         dropped = max(kept.saved_bytes - saved, 0)
         largest = max((self._bytes({each}) for each in extent.saved), default=0)
         again = dropped if mode.recomputation == FULL else min(dropped, 2 * largest)
+        if mode.is_compiled:
+            # Inductor fuses the cheap operators into their readers, so it holds what the matmuls have made.
+            again = max(again, self._bytes((unfused | self._operands(extent)) - held - extent.inputs))
         forward = max(kept.forward_bytes - dropped, min(kept.forward_bytes, saved + 2 * largest))
         return Cost(
             kept.forward_seconds,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memorywall.plan.training.parts import FULL, PLAIN, Mode
+from memorywall.plan.training.parts import COMPILED, PLAIN, Mode
 
 FORWARD, BACKWARD, UPDATE, OTHER = "forward", "backward", "update", "other"
 
@@ -34,7 +34,7 @@ class Segment(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """An observation is one call of the step. Its bytes count offloaded optimiser state as resident."""
+    """An observation is one call. Its bytes count offloaded optimiser state, but no CUDA graphs."""
 
     stages: Sequence[Stage]
     segments: Sequence[Segment]
@@ -59,6 +59,15 @@ class Observation(NamedTuple):
         """Tells for each stage and segment whether the stage's saved values are alive as that starts."""
         order = np.arange(len(self.segments))
         return (self.places(FORWARD)[:, None] < order) & (order <= self.places(BACKWARD)[:, None])
+
+    def retimed(self, other: "Observation") -> "Observation":
+        """Takes the times of another call for the segments that both begin with, where they are shorter."""
+        segments = list(self.segments)
+        for place, (own, theirs) in enumerate(zip(self.segments, other.segments, strict=False)):
+            if own[:2] != theirs[:2]:
+                break
+            segments[place] = own._replace(seconds=min(own.seconds, theirs.seconds))
+        return self._replace(segments=segments)
 
     def scaled(self, factor: float) -> "Observation":
         """Returns the call as it would be with `factor` times as much data."""
@@ -88,6 +97,7 @@ class Cost(NamedTuple):
     forward_bytes: float
     backward_bytes: float
     recomputing_seconds: float = 0.0  # within the backward pass, if that is known
+    pool_bytes: float = 0.0  # that the kind's CUDA graphs hold all the time
 
     @property
     def seconds(self) -> float:
@@ -96,7 +106,7 @@ class Cost(NamedTuple):
 
 def is_worth_compiling(costs: Mapping[Mode, Cost]) -> bool:
     """Tells whether a compiled block recomputes itself faster than the eager one could."""
-    return costs[Mode(FULL, True)].seconds <= costs[PLAIN].seconds + costs[PLAIN].forward_seconds
+    return costs[COMPILED].seconds <= costs[PLAIN].seconds + costs[PLAIN].forward_seconds
 
 
 class Update(NamedTuple):

@@ -1,7 +1,7 @@
 """Applies a plan to one call of the user's function, from underneath its modules and its optimisers."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
@@ -59,7 +59,7 @@ class Measurement(NamedTuple):
     size: int  # of the first model's input
     has_gradients: bool  # that were left from an earlier call
     peak_bytes: int
-    dropped_bytes: int  # that tapes did not save
+    dropped_bytes: Counter[Hashable]  # that the tapes of each kind did not save
     logits_bytes: int  # that were lazy
 
 
@@ -90,7 +90,7 @@ class Call:
         self._model, self._instruct, self._room = model, instruct, room
         self.instructions: Instructions | None = None
         self.stages: list[Stage] = []
-        self.dropped_bytes = self.logits_bytes = 0
+        self.dropped_bytes, self.logits_bytes = Counter[Hashable](), 0
         self.has_updated = False
         self.measurement: Measurement | None = None
         self._thread, self._stack = threading.get_ident(), ExitStack()
@@ -222,7 +222,8 @@ class Call:
         saved = self._model.saved
         if saved.link.device.type == "cuda":
             now, peak = allocated(saved.link.device, restarts)
-            return now + self._resting, peak + self._resting
+            offset = self._resting - self._model.graph_bytes()
+            return now + offset, peak + offset
         lasting = sum(
             each.nbytes * (1 + (each.grad is not None)) for each in self._parameters if is_dense(each)
         )
@@ -294,12 +295,11 @@ class Call:
             and not (self._avoids_compiling or _is_hooked(module))
         ):
             kind = model.compiled[role.kind] = compiled_kind(role.kind, model.device)
-            request = Request(
-                mode, model.saved, eagerly, self._meter.restart if self._meter else lambda: None
-            )
+            on_compiled = self._meter.restart if self._meter else lambda: None
+            request = Request(mode, model.saved, eagerly, on_compiled, model.graphs[role.kind])
             with suppress(NotCompiledError):
                 result = kind.run(module, arguments, request)
-                return eager if kind.failure else mode, result
+                return eager if kind.failure else mode._replace(is_graphed=kind.was_graphed), result
             request.on_compiled()
         with eagerly():
             return eager, _CALL_MODULE(module, *arguments[0], **arguments[1])
@@ -315,7 +315,7 @@ class Call:
         )
         with tape.recording():
             yield
-        self.dropped_bytes += tape.dropped_bytes
+        self.dropped_bytes[role.kind] += tape.dropped_bytes
         if tape.is_faithful:
             role.checked.add(setting)
         else:

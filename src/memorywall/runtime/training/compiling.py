@@ -4,6 +4,7 @@ Dynamo first separates the block into a graph of operators and its effects on Py
 a KV cache. Only the graph is checkpointed and compiled by Inductor, and it is compared with its eager form.
 """
 
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
@@ -21,11 +22,13 @@ from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selectiv
 
 from memorywall.plan.training.parts import FULL, MOST_KEPT_MASKS, Mode
 from memorywall.runtime.capturing.trials import silenced
+from memorywall.runtime.training.cuda_graphs import BlockGraphs, GraphCache, Inspection
 from memorywall.runtime.training.saved import SavedValues, copy_of, is_dense, packing
 
 BACKEND = "inductor"
 # Of the norm of all results, or of all gradients. Other dropout masks would differ by several times as much.
 _HALF_TOLERANCE, _SINGLE_TOLERANCE = 0.1, 0.02
+_REPLAY_TOLERANCE = 0.01  # A replay runs the same kernels, so only the order of atomic sums can differ.
 _MOST_GRAPHS = 512  # Dynamo traces each layer anew if it uses its own number, as a KV cache does.
 _MOST_TRACES = 16  # of one block, whose shapes and modes need far fewer
 
@@ -37,6 +40,7 @@ class Request(NamedTuple):
     saved: SavedValues
     eagerly: Callable[[], AbstractContextManager[object]]  # for a graph that cannot be compiled
     on_compiled: Callable[[], None]  # which is called before the block runs, if it had to be compiled
+    graphs: GraphCache
 
 
 class NotCompiledError(Exception):
@@ -79,28 +83,31 @@ def _keeping(*names: str) -> Callable[..., Any]:
 
 
 # Attention's result is small beside its work, and replaying random numbers is slow for the host.
-_KEEPING_ATTENTION = _keeping("_scaled_dot_product")
-_KEEPING_MASKS = _keeping("_scaled_dot_product", "native_dropout")
+_ATTENTION, _MASKS = "_scaled_dot_product", "native_dropout"
+_KEEPING_ATTENTION, _KEEPING_MASKS = _keeping(_ATTENTION), _keeping(_ATTENTION, _MASKS)
 
 
-def _dropout_by_mask(tensor: Tensor, p: float, *_: bool) -> Tensor:
+def _dropout_by_mask(tensor: Tensor, p: float) -> Tensor:
     """Draws the mask that `dropout` would, apart from the result, so that only the mask need be kept."""
     return tensor * torch.native_dropout(tensor.detach(), p, True)[1] * (1 / (1 - p))
 
 
 def _keep_small_masks(graph: GraphModule) -> None:
     """Rewrites the graph's dropouts, if their masks are worth keeping."""
-    dropouts = graph.graph.find_nodes(op="call_function", target=nn.functional.dropout)
-    # `nn.Dropout` gives these arguments: the probability, whether it trains, and whether it works in place.
-    active = [
-        node
-        for node in dropouts
-        if node.args[2:] == (True, False) and isinstance(node.args[1], float) and 0 < node.args[1] < 1
-    ]
+    active = {}
+    for node in graph.graph.find_nodes(op="call_function", target=nn.functional.dropout):
+        (given := inspect.signature(node.target).bind(*node.args, **node.kwargs)).apply_defaults()
+        tensor, p, is_training, is_in_place = given.args
+        if (is_training, is_in_place) == (True, False) and isinstance(p, float) and 0 < p < 1:
+            active[node] = tensor, p
     if 0 < len(active) <= MOST_KEPT_MASKS:
-        for node in active:
-            node.target = _dropout_by_mask
+        for node, arguments in active.items():
+            node.target, node.args, node.kwargs = _dropout_by_mask, arguments, {}
         graph.recompile()
+
+
+def _keeps_masks(graph: GraphModule) -> bool:
+    return bool(graph.graph.find_nodes(op="call_function", target=_dropout_by_mask))
 
 
 _LIMITS = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), _MOST_GRAPHS)
@@ -116,7 +123,8 @@ class CompiledKind:
         self._traced = compiled(_forward, self._backend)
         self._forms: dict[tuple[object, str], Callable[..., Any] | None] = {}
         self._request: Request | None = None
-        self._is_new, self.failure = False, ""
+        self._is_new, self.failure, self.why_not_graphed = False, "", ""
+        self.was_graphed = False  # whether the last block was replayed as CUDA graphs
         self._graphs, self._traces = 0, WeakKeyDictionary[nn.Module, int]()
 
     def run(self, module: nn.Module, arguments: tuple[Any, Any], request: Request) -> Any:
@@ -141,17 +149,30 @@ class CompiledKind:
         self._is_new, self._graphs = True, self._graphs + 1
         _keep_small_masks(graph)
         has_constants = any(node.op == "call_module" for node in graph.graph.nodes) or graph.state_dict()
-        return partial(self._run_graph, graph, graph if has_constants else graph.print_readable(False))
+        # Dynamo traces again when a setting changes, but the graph's text does not show which kernels run.
+        settings = torch.backends.cuda.matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+        return partial(
+            self._run_graph, graph, (graph if has_constants else graph.print_readable(False), settings)
+        )
 
     def _run_graph(self, graph: GraphModule, source: object, *inputs: Any) -> Any:
         assert self._request
-        (mode, saved, eagerly, on_compiled), self._request = self._request, None
+        (mode, saved, eagerly, on_compiled, graphs), self._request = self._request, None
         if (key := (source, mode.recomputation)) not in self._forms:
             self._forms[key], self._is_new = self._compile(graph, mode, inputs, saved), True
+        if (form := self._forms[key]) and mode.is_graphed:
+            layouts = (
+                (each.shape, each.stride(), each.requires_grad) if isinstance(each, Tensor) else each
+                for each in inputs
+            )
+            stream = torch.get_device_module(saved.link.device).current_stream(saved.link.device)
+            capture = partial(self._capture, graph, form, inputs, saved)
+            form = graphs.find((source, getattr(stream, "stream_id", 0), *layouts), capture) or form
+        self.was_graphed = isinstance(form, BlockGraphs)
         if self._is_new:
             self._is_new = False
             on_compiled()
-        if not (form := self._forms[key]):
+        if not form:
             with eagerly():
                 return graph(*inputs)
         # What the graph saves of its inputs is known by its address.
@@ -173,7 +194,7 @@ class CompiledKind:
         """Compiles both passes by running them on copies, and compares them with the eager graph."""
         has_attention = any("scaled_dot_product" in str(node.target) for node in graph.graph.nodes)
         recomputing = _checkpointed_but_attention if has_attention else _checkpointed
-        if graph.graph.find_nodes(op="call_function", target=_dropout_by_mask):
+        if _keeps_masks(graph):
             recomputing = _checkpointed_but_masks
         form = partial(compiled(recomputing if mode.recomputation == FULL else _kept), graph)
         tensors = [each for each in inputs if isinstance(each, Tensor)]
@@ -191,6 +212,34 @@ class CompiledKind:
             self.failure = _reason(error)
         return None
 
+    def _capture(
+        self, graph: GraphModule, form: Callable[..., Any], inputs: Sequence[Any], saved: SavedValues
+    ) -> BlockGraphs | None:
+        """Returns CUDA graphs of the form, if it can have them and their results are the same."""
+        self._is_new, device = True, saved.link.device
+        before = torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
+
+        def replay_twice(*operands: Any) -> Any:
+            """A second block runs between the passes of the first, and must leave it unharmed."""
+            results = graphs(*operands)
+            with _same_random_state(device), torch.no_grad():
+                graphs(*(each / 2 if is_dense(each) and each.requires_grad else each for each in operands))
+            return results
+
+        try:
+            with silenced(), packing(saved.save), _same_random_state(device):
+                with Inspection(device, [_ATTENTION, *[_MASKS] * _keeps_masks(graph)]):
+                    graph(*map(_stand_in, inputs))
+                graphs = BlockGraphs(form, list(map(_stand_in, inputs)), device)
+                graphs.bytes = torch.cuda.memory_allocated(device) - before if device.type == "cuda" else 0
+                trials = (_trial(function, inputs, device) for function in (form, replay_twice))
+                if all(error <= _REPLAY_TOLERANCE for error in map(_difference, *trials)):
+                    return graphs
+                self.why_not_graphed = "a replay's results differ"
+        except Exception as error:  # such as a lack of memory
+            self.why_not_graphed = _reason(error)
+        return None
+
 
 @cache
 def compiled_kind(kind: Hashable, device: torch.device) -> CompiledKind:
@@ -202,10 +251,11 @@ def _trial(function: Callable[..., Any], inputs: Sequence[Any], device: torch.de
     """Returns the results, the gradients and the next random numbers. It changes no state."""
     copies = list(map(_stand_in, inputs))
     generator = torch.Generator(device).manual_seed(0)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with _same_random_state(device):
         results = [each for each in function(*copies) if isinstance(each, Tensor)]
         draws = [torch.randn(64, device=device)]
     outputs = [result for result in results if result.requires_grad]
+    _allow_retaining([each.grad_fn for each in outputs])
     leaves = [copy for copy in copies if isinstance(copy, Tensor) and copy.requires_grad]
     # The compiled results may lie in memory in another order, so their gradients are drawn by shape alone.
     seeds = [
@@ -214,6 +264,20 @@ def _trial(function: Callable[..., Any], inputs: Sequence[Any], device: torch.de
     with torch.autocast(device.type, enabled=False):
         gradients = torch.autograd.grad(outputs, leaves, seeds, allow_unused=True, materialize_grads=True)
     return [[result.detach() for result in results], gradients, draws]
+
+
+def _allow_retaining(nodes: list[Any]) -> None:
+    """Marks compiled passes as having no donated buffers. PyTorch would refuse `retain_graph` unless told."""
+    while nodes:
+        metadata = getattr(getattr(node := nodes.pop(), "_forward_cls", None), "metadata", None)
+        if hasattr(metadata, "bw_donated_idxs"):
+            metadata.bw_donated_idxs = metadata.bw_donated_idxs or []
+        elif node and len(node.next_functions) == 1:  # A result can be a view of the pass's own.
+            nodes.append(node.next_functions[0][0])
+
+
+def _same_random_state(device: torch.device) -> AbstractContextManager[object]:
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 def _stand_in(value: Any) -> Any:

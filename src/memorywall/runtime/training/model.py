@@ -1,6 +1,6 @@
 """What a planned step remembers of the modules and the optimisers that its function runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, WeakSet
@@ -12,10 +12,8 @@ from torch.optim import Optimizer
 from memorywall.plan.training import parts
 from memorywall.runtime.training import update
 from memorywall.runtime.training.compiling import CompiledKind
-from memorywall.runtime.training.saved import (
-    Link,
-    SavedValues,
-)
+from memorywall.runtime.training.cuda_graphs import GraphCache
+from memorywall.runtime.training.saved import Link, SavedValues
 
 
 @dataclass
@@ -40,6 +38,7 @@ class Model:
             WeakSet[Optimizer](),
         )
         self.compiled: dict[Hashable, CompiledKind] = {}
+        self.graphs = defaultdict[Hashable, GraphCache](GraphCache)  # by kind
         self.untaped: set[Hashable] = set()  # kinds whose tape does not give their values
         self._saved: SavedValues | None = None
         self._names = Counter[str]()
@@ -105,6 +104,9 @@ class Model:
         """Returns the bytes of optimiser state that could rest on the host, and those that do."""
         sizes = [update.state_bytes(optimiser) for optimiser in self.optimisers]
         return sum(size[0] for size in sizes), sum(size[1] for size in sizes)
+
+    def graph_bytes(self) -> int:
+        return sum(cache.bytes for cache in self.graphs.values())
 
     def settle(self, share: float) -> None:
         for optimiser in self.optimisers:

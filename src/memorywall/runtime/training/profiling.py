@@ -1,16 +1,16 @@
 """Profiles a step in its real calls: at its leanest, then plainly, and then in its blocks' other modes."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import torch
 
 from memorywall.plan.training import parts
-from memorywall.plan.training.parts import FULL, KEEP, PLAIN, SELECTIVE, Mode
+from memorywall.plan.training.parts import COMPILED, FULL, GRAPHED, KEEP, PLAIN, SELECTIVE, Mode
 from memorywall.plan.training.planner import StepPlan, StepPlanner, segment_seconds
 from memorywall.plan.training.profile import (
     UPDATE,
@@ -28,7 +28,6 @@ from memorywall.runtime.training.call import Instructions, Measurement
 from memorywall.runtime.training.model import Model
 
 _LEAN = Instructions(other_mode=Mode(FULL), is_timed=True, has_memory=True)
-_COMPILED = Mode(FULL, is_compiled=True)
 _PLAIN_LOGITS = 7  # A plain loss holds so many times the bytes of its 16-bit logits.
 _PLAIN_CALLS, _UPDATES = 3, 2  # The first of each is slow, since it allocates memory.
 _LONGEST_PERIOD = 256  # in calls, for which to wait for those updates
@@ -49,10 +48,11 @@ class Profiler:
         self._trials: list[Measurement] = []
         self._updates: list[_SeenUpdate] = []
         self._tried: set[tuple[Hashable, Mode]] = set()
+        self._timed: list[Measurement] = []  # with every block lean, and then with CUDA graphs too
 
     @property
     def is_complete(self) -> bool:
-        return bool(self._trials) and not any(self._untried().values())
+        return len(self._timed) > any(GRAPHED in costs for costs in self._costs().values())
 
     @property
     def has_seen_gradients(self) -> bool:
@@ -80,14 +80,17 @@ class Profiler:
         if len(self._plain) < _PLAIN_CALLS and not self._trials and self._plain_estimate() < limit:
             return Instructions(is_plain=True, is_timed=True, has_memory=not self._plain)
         modes, costs = dict[str, Mode](), self._costs()
+        # Reading the allocator's counts slows the host, so the last calls take only times.
+        is_timing = bool(self._trials) and not any(self._untried().values()) and not self.is_complete
         # The last blocks of each kind try the modes that are still unknown, and the others run leanest.
         for (kind, blocks), untried in zip(self._blocks().items(), self._untried().values(), strict=True):
             known = [*costs.get(kind, {}), *untried]
-            lean = next((mode for mode in (_COMPILED, Mode(FULL)) if mode in known), PLAIN)
+            leanest = [GRAPHED] * (is_timing and bool(self._timed)) + [COMPILED, Mode(FULL)]
+            lean = next((mode for mode in leanest if mode in known), PLAIN)
             others = [mode for mode in untried if mode != lean][: len(blocks) - (lean in untried)]
             others *= 3 if len(blocks) >= 9 * len(others) else 1  # for a median
             modes |= dict(zip(blocks, [lean] * (len(blocks) - len(others)) + others, strict=True))
-        return _LEAN._replace(modes=modes)
+        return _LEAN._replace(modes=modes, has_memory=not is_timing)
 
     def count(self, has_updated: bool) -> None:
         self._calls += 1
@@ -107,6 +110,8 @@ class Profiler:
             self._lean.append(measured)
         elif instructions.is_plain:
             self._plain.append(measured)
+        elif not instructions.has_memory:
+            self._timed.append(measured)
         else:
             self._trials.append(measured)
             kinds = {stage.block: stage.kind for stage in self._lean[0].call.stages}
@@ -116,8 +121,16 @@ class Profiler:
         return measured.call.scaled(self.size / measured.size)
 
     def profile(self) -> Profile:
-        base = max(reversed(self._trials), key=lambda trial: trial.has_gradients)
-        profile = Profile(self.scaled(base), self._costs(), self._update(), math.inf, 0, self.link_rate)
+        base = self.scaled(max(reversed(self._trials), key=lambda trial: trial.has_gradients))
+        base = reduce(Observation.retimed, map(self.scaled, self._timed), base)
+        profile = Profile(
+            base,
+            self._costs(),
+            self._update(),
+            math.inf,
+            0,
+            self.link_rate,
+        )
         passes = sum(segment_seconds(profile, StepPlan(0, 0)))
         passes -= profile.update.seconds * bool(profile.call.seconds(UPDATE))
         if self._plain:
@@ -148,7 +161,7 @@ class Profiler:
         """Returns a generous peak for the plain function, with room for an optimiser's state."""
         first = self._lean[0]
         weights = sum(each.nbytes for each in self._model.parameters() if each.requires_grad)
-        activations = first.dropped_bytes * self.size / first.size
+        activations = first.dropped_bytes.total() * self.size / first.size
         return first.peak_bytes + 2 * weights + activations + self._plain_loss_bytes()
 
     def _blocks(self) -> dict[Hashable, list[str]]:
@@ -159,12 +172,14 @@ class Profiler:
 
     def _costs(self) -> dict[Hashable, dict[Mode, Cost]]:
         """Returns the costs of the modes that a plan may still use."""
-        found = costs_in([self.scaled(each) for each in (*self._plain, *self._trials)])
+        found = costs_in([self.scaled(each) for each in (*self._plain, *self._trials, *self._timed)])
         for kind, costs in found.items():
             for mode, cost in list(costs.items()):
                 if mode.is_compiled:
                     if not self._model.may_compile(kind):
                         del costs[mode]
+                    elif mode.is_graphed:
+                        costs[mode] = cost._replace(pool_bytes=self._model.graphs[kind].most_bytes)
                 elif mode != PLAIN and kind in self._model.untaped:
                     del costs[mode]
                 elif PLAIN in costs and cost.seconds < costs[PLAIN].seconds:
@@ -174,13 +189,17 @@ class Profiler:
 
     def _untried(self) -> dict[Hashable, list[Mode]]:
         costs, untried = self._costs(), {}
-        for kind, blocks in self._blocks().items():
+        compiled = parts.compiled_kinds(self._lean[0].dropped_bytes)
+        common = parts.common_kinds(Counter({kind: len(blocks) for kind, blocks in self._blocks().items()}))
+        for kind in self._blocks():
             known, modes = costs.get(kind, {}), [Mode(FULL), Mode(SELECTIVE), PLAIN]
-            has_failed = (kind, _COMPILED) in self._tried and _COMPILED not in known
-            if self._model.may_compile(kind) and not has_failed:
+            has_failed = (kind, COMPILED) in self._tried and COMPILED not in known
+            if kind in compiled and self._model.may_compile(kind) and not has_failed:
                 # A tape can only win where compiling has made the block slower.
-                is_slower = _COMPILED in known and PLAIN in known and not is_worth_compiling(known)
-                keeping = [Mode(KEEP, is_compiled=True)] * (len(blocks) >= parts.LEAST_COMPILED_TWICE)
-                modes = [_COMPILED, *keeping, *(modes if is_slower else [PLAIN])]
+                is_slower = COMPILED in known and PLAIN in known and not is_worth_compiling(known)
+                keeping = [Mode(KEEP, is_compiled=True)] * (kind in common)
+                waits = COMPILED in known and known[COMPILED].forward_seconds < parts.HOST_BOUND_SECONDS
+                graphed = [GRAPHED] * (waits and kind in common)
+                modes = [COMPILED, *keeping, *graphed, *(modes if is_slower else [PLAIN])]
             untried[kind] = [mode for mode in modes if mode not in known and (kind, mode) not in self._tried]
         return untried

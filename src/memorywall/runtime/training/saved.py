@@ -187,7 +187,7 @@ class SavedValues:
         self.link = link
         self.bytes = self.peak_bytes = 0  # wherever they are
         self.fresh = WeakSet[Held]()  # that the call has not yet given to a stage
-        self._weights: WeakKeyDictionary[UntypedStorage, WeakSet[Saved]] = WeakKeyDictionary()
+        self._weights = defaultdict[int, list[ref[Saved]]](list)  # by address
         self._known: WeakKeyDictionary[UntypedStorage, dict[object, ref[Any]]] = WeakKeyDictionary()
 
     def count(self, size: int) -> None:
@@ -219,9 +219,9 @@ class SavedValues:
         return saved
 
     def save_weight(self, tensor: Tensor) -> Saved:
-        if (uses := self._weights.get(storage := tensor.untyped_storage())) is None:
-            uses = self._weights[storage] = WeakSet()
-        uses.add(saved := Saved(tensor, None))
+        # This runs for each weight of each block, and a `WeakSet` would take the host several times as long.
+        uses = self._weights[tensor.untyped_storage().data_ptr()]
+        uses[:] = [*(use for use in uses if use()), ref(saved := Saved(tensor, None))]
         return saved
 
     def _copied(self, tensor: Tensor) -> Saved:
@@ -241,13 +241,14 @@ class SavedValues:
         """Ends the sharing of values, since a change through `.data` or NumPy does not show in a version."""
         self._known.clear()
 
-    def protect_weight(self, storage: UntypedStorage) -> None:
-        for saved in self._weights.pop(storage, ()):
-            saved.protect()
+    def protect_weight(self, address: int) -> None:
+        for use in self._weights.pop(address, ()):
+            if saved := use():
+                saved.protect()
 
     def protect_weights(self) -> None:
-        for storage in list(self._weights):
-            self.protect_weight(storage)
+        for address in list(self._weights):
+            self.protect_weight(address)
 
     def take_fresh(self) -> list[Held]:
         fresh, self.fresh = list(self.fresh), WeakSet()

@@ -12,6 +12,7 @@ import torch
 
 from memorywall._base.errors import note
 from memorywall._base.units import format_quantity
+from memorywall.plan.training.parts import GRAPHED
 from memorywall.plan.training.planner import (
     TIME_MARGIN,
     WORTHWHILE,
@@ -194,9 +195,16 @@ class PlannedStep:
         assert self._profile
         self.plan, self._figures, self._checks, self._is_settled = plan, figures, [], plan.is_plain
         # Chunks cost the host's time, so an update runs whole if its temporaries fit under the peak.
-        whole = self._profile.update.peak_bytes + 2 * sum(map(weight_bytes, self._model.optimisers))
+        whole = (
+            self._profile.update.peak_bytes
+            + plan.pool_bytes
+            + 2 * sum(map(weight_bytes, self._model.optimisers))
+        )
         self._splits_update = bool(plan.state_share) or whole > plan.peak_bytes
         self._model.settle(plan.state_share)
+        used = {each.kind for each in self._profile.call.stages if plan.modes.get(each.block) == GRAPHED}
+        for kind in self._model.graphs.keys() - used:
+            self._model.graphs[kind].clear()
         if self._model.saved.link.device.type == "cuda":
             torch.cuda.empty_cache()
         return plan
@@ -225,6 +233,7 @@ class PlannedStep:
         # may be only a pause of Python's garbage collector.
         slow = times[-2]
         peak = max(each.peak_bytes for each in checks) - self._model.state_bytes()[1]
+        peak += self._model.graph_bytes()
         # Calls with smaller inputs, or without the update, can only show that the peak is higher. So can a
         # CPU's, where nothing counts what plain blocks save.
         is_counted = self._model.saved.link.device.type == "cuda"

@@ -221,7 +221,7 @@ class Tape(TorchDispatchMode):
                 # What was kept is about to be overwritten. Its call can make it again, if that is wanted.
                 old[storage], value.held, value.is_blank = bool(value.held), None, False
             else:
-                self._saved.protect_weight(storage)
+                self._saved.protect_weight(storage.data_ptr())
         if not is_taped:
             for storage in old:
                 del self._values[storage]

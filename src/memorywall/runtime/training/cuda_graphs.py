@@ -1,0 +1,216 @@
+"""Replays a compiled block as CUDA graphs, where the host needs longer to launch its kernels than they run.
+
+All blocks of a kind share one graph for each pass. So a pass copies its operands into the graph's own
+tensors, weights too, and copies its results out.
+"""
+
+import gc
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from memorywall.runtime.training.saved import bytes_in, copy_of
+
+_WINDOW, _COMMON_SHARE = 256, 0.25  # Shapes are common if they have this share of so many calls.
+_FIRST_CAPTURES = 2  # that are made before anything is known to be common
+_LEAST_POOLED_BYTES = 2**20  # The allocator serves smaller requests from other segments.
+_NO_SECOND_DERIVATIVE = "a compiled block has no second derivative. Give `planned` the option exact=True."
+
+
+class UnfitError(Exception):
+    """A replay would not do what the block does."""
+
+
+class BlockGraphs:
+    """Captures both passes of `form` on `inputs`, which it keeps, and is then called in place of `form`."""
+
+    bytes = 0  # that it holds for as long as it lives
+
+    def __init__(self, form: Callable[..., Any], inputs: Sequence[Any], device: torch.device) -> None:
+        tensors = [each for each in inputs if isinstance(each, Tensor)]
+        before, given = list(map(copy_of, tensors)), {each.untyped_storage() for each in tensors}
+        read_again: set[object] = set()
+
+        def forward() -> tuple[Sequence[Any], list[Tensor]]:
+            saved: list[Tensor] = []
+            with torch.autograd.graph.saved_tensors_hooks(
+                lambda tensor: saved.append(detached := tensor.detach()) or detached, lambda tensor: tensor
+            ):
+                results = form(*inputs)
+            storages = dict.fromkeys(each.untyped_storage() for each in saved if each.device == device)
+            read_again.update(given.intersection(storages))
+            return results, [bytes_in(each) for each in storages if each not in given]
+
+        self.forward, (results, self.kept) = _captured(forward, device, None)
+        outputs = [each for each in results if isinstance(each, Tensor)]
+        is_aliased = len({each.untyped_storage() for each in outputs} - given) < len(outputs)
+        if is_aliased or not all(map(torch.equal, before, tensors)):
+            raise UnfitError("it changes an input, or its results share memory")
+        self.seeds = [torch.zeros_like(each) if each.requires_grad else None for each in outputs]
+        self._results = [each.detach() if isinstance(each, Tensor) else each for each in results]
+        self.outputs = [each for each in self._results if isinstance(each, Tensor)]
+
+        def backward() -> list[Tensor | None]:
+            with torch.autocast(device.type, enabled=False):
+                found = iter(
+                    torch.autograd.grad(
+                        [each for each in outputs if each.requires_grad],
+                        [each for each in tensors if each.requires_grad],
+                        [each for each in self.seeds if each is not None],
+                        retain_graph=True,
+                        allow_unused=True,
+                    )
+                )
+            return [next(found) if each.requires_grad else None for each in tensors]
+
+        self.backward, self.gradients = _captured(backward, device, self.forward)
+        self.places = [place for place, each in enumerate(tensors) if each.untyped_storage() in read_again]
+        self.load_inputs = _loader(tensors)
+        self.load_saved = _loader([*(tensors[place] for place in self.places), *self.kept])
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        outputs = iter(_Replay.apply(self, *(each for each in inputs if isinstance(each, Tensor))))
+        return [next(outputs) if isinstance(each, Tensor) else each for each in self._results]
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, graphs: BlockGraphs, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.graphs = graphs
+        graphs.load_inputs(tensors)
+        graphs.forward.replay()
+        ctx.save_for_backward(*(tensors[place] for place in graphs.places), *map(Tensor.clone, graphs.kept))
+        outputs = tuple(map(copy_of, graphs.outputs))
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(
+            *(each for each, seed in zip(outputs, graphs.seeds, strict=True) if seed is None)
+        )
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(_NO_SECOND_DERIVATIVE)
+        graphs: BlockGraphs = ctx.graphs
+        graphs.load_saved(ctx.saved_tensors)
+        for seed, gradient in zip(graphs.seeds, gradients, strict=True):
+            if seed is not None:
+                seed.zero_() if gradient is None else seed.copy_(gradient)
+        graphs.backward.replay()
+        return None, *(each if each is None else each.clone() for each in graphs.gradients)
+
+
+def _loader(targets: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None]:
+    """Returns a function that fills the targets from tensors of their layouts, in a launch for each dtype."""
+    flat, groups = [_flat(each.detach()) for each in targets], defaultdict[object, list[int]](list)
+    for place, target in enumerate(targets):
+        # Bytes are copied faster one tensor at a time.
+        groups[target.dtype if target.element_size() > 1 else place].append(place)
+
+    def load(sources: Sequence[Tensor]) -> None:
+        for places in groups.values():
+            if len(places) == 1:
+                flat[places[0]].copy_(_flat(sources[places[0]]))
+            else:
+                torch._foreach_copy_([flat[n] for n in places], [_flat(sources[n]) for n in places])
+
+    return load
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    """Returns the memory that a tensor spans, which can be written even if its strides repeat elements."""
+    if tensor.is_contiguous():
+        return tensor
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.as_strided((last + 1,), (1,))
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Returns one stream for all captures, since cuBLAS keeps a workspace for each that it has seen."""
+    return torch.cuda.Stream(device)
+
+
+def _captured(work: Callable[[], Any], device: torch.device, earlier: Any) -> tuple[Any, Any]:
+    """Returns a graph of `work`, and its results. It shares the pool of an `earlier` one, and closes that."""
+    graph, stream, was_collecting = torch.cuda.CUDAGraph(), _side_stream(device), gc.isenabled()
+    stream.wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.stream(stream):
+        work()  # Libraries set themselves up in a first run, which a capture must not hold.
+        pool = earlier and earlier.pool()
+        gc.disable()  # A destructor that touched the GPU would spoil the capture.
+        try:
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                results = work()
+                graph.ballast = pool and _fill(pool, device)
+        finally:
+            if was_collecting:
+                gc.enable()
+    graph.replay()
+    return graph, results
+
+
+def _fill(pool: tuple[int, int], device: torch.device) -> list[torch.UntypedStorage]:
+    """Allocates a pool's free blocks. Nothing else can use them, so they must count as allocated."""
+    sizes = [
+        block["size"]
+        for segment in torch.cuda.memory_snapshot()
+        if segment["segment_pool_id"] == pool and segment["segment_type"] == "large"
+        for block in segment["blocks"]
+        if block["state"] == "inactive" and block["size"] > _LEAST_POOLED_BYTES
+    ]
+    return [torch.UntypedStorage(size, device=device) for size in sorted(sizes, reverse=True)]
+
+
+class Inspection(TorchDispatchMode):
+    """Refuses operators that may need the host, and random ones whose results are not `kept`."""
+
+    def __init__(self, device: torch.device, kept: Sequence[str]) -> None:
+        super().__init__()
+        self._device, self._kept = device, kept
+
+    def __torch_dispatch__(self, func: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        name, tensors = str(func), (each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor))
+        is_redrawn = torch.Tag.nondeterministic_seeded in func.tags and not any(
+            each in name for each in self._kept
+        )
+        is_foreign = func.namespace != "aten" or "linalg" in name
+        if is_redrawn or is_foreign or any(each.device != self._device for each in tensors):
+            raise UnfitError(f"it runs {name}")
+        return func(*args, **(kwargs or {}))
+
+
+class GraphCache:
+    """Holds a kind's graphs for the shapes that are common. Each has memory of its own, so the others go."""
+
+    def __init__(self) -> None:
+        self.most_bytes = 0
+        self.clear()
+
+    def clear(self) -> None:
+        self.graphs: dict[Hashable, BlockGraphs | None] = {}
+        self._uses = Counter[Hashable]()
+        self._common: set[Hashable] | None = None
+
+    @property
+    def bytes(self) -> int:
+        return sum(graphs.bytes for graphs in self.graphs.values() if graphs)
+
+    def find(self, key: Hashable, capture: Callable[[], BlockGraphs | None]) -> BlockGraphs | None:
+        self._uses[key] += 1
+        if self._uses.total() == _WINDOW:
+            self._common = {each for each, uses in self._uses.items() if uses >= _COMMON_SHARE * _WINDOW}
+            self.graphs = {each: graphs for each, graphs in self.graphs.items() if each in self._common}
+            self._uses.clear()
+        if key not in self.graphs and (
+            len(self.graphs) < _FIRST_CAPTURES if self._common is None else key in self._common
+        ):
+            self.graphs[key] = capture()
+            self.most_bytes = max(self.most_bytes, self.bytes)
+        return self.graphs.get(key)
