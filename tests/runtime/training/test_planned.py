@@ -633,6 +633,21 @@ def test_only_common_shapes_keep_their_cuda_graphs(graphing, monkeypatch):
     assert [len(cache.graphs) for cache in step.model.graphs.values()] == [1]
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_step_is_profiled_in_every_compiled_mode(graphing, monkeypatch):
+    monkeypatch.setattr(parts, "_LEAST_COMMON_BLOCKS", 3)
+    monkeypatch.setattr(parts, "HOST_BOUND_SECONDS", math.inf)
+
+    def loop(wrap, world):
+        world.batches *= 3
+        return usual(wrap, world)
+
+    wrap = functools.partial(planned, max_overhead=100.0)
+    step = assert_same(loop, wrap, 1e-3, network=dropping, optimiser=torch.optim.SGD)
+    (costs,) = step.profiler.profile().costs.values()
+    assert step.plan and {GRAPHED, Mode(FULL, True), Mode(KEEP, True), Mode(KEEP)} <= set(costs)
+
+
 @pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 def test_the_allocator_counts_the_pool_of_the_cuda_graphs(rounding):
     world, x = made(dropping), torch.randn(2**16, 8, device=DEVICE)

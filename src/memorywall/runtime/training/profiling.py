@@ -199,7 +199,7 @@ class Profiler:
                 is_slower = COMPILED in known and PLAIN in known and not is_worth_compiling(known)
                 keeping = [Mode(KEEP, is_compiled=True)] * (kind in common)
                 waits = COMPILED in known and known[COMPILED].forward_seconds < parts.HOST_BOUND_SECONDS
-                graphed = [GRAPHED] * (waits and kind in common)
+                graphed = [GRAPHED] if waits and kind in common else []
                 modes = [COMPILED, *keeping, *graphed, *(modes if is_slower else [PLAIN])]
             untried[kind] = [mode for mode in modes if mode not in known and (kind, mode) not in self._tried]
         return untried

@@ -32,7 +32,7 @@ from memorywall.runtime.training.update import weight_bytes
 _RUNNING = Lock()  # Modules and optimisers are wrapped for the whole process.
 _USABLE_SHARE = 0.9  # of the GPU's memory, which leaves room for fragmentation
 _CHECKED_CALLS, _MOST_PLANS = 5, 6
-_UNUSED_TIME = 0.03  # of the plain step's, for which it is worth planning again
+_UNUSED_TIME = 0.04  # of the plain step's, for which it is worth planning again
 
 
 class PlannedStep:
