@@ -4,7 +4,15 @@ import random
 
 import pytest
 
-from memorywall.plan.training.parts import COMPILED, FULL, GRAPHED, PLAIN, Mode, planned_blocks, repeated_blocks
+from memorywall.plan.training.parts import (
+    COMPILED,
+    FULL,
+    GRAPHED,
+    PLAIN,
+    Mode,
+    planned_blocks,
+    repeated_blocks,
+)
 from memorywall.plan.training.planner import StepPlanner, UnreachableError
 from memorywall.plan.training.profile import Cost, Observation, Profile, Segment, Stage, Update
 
@@ -93,12 +101,14 @@ def test_a_stem_with_a_batch_norm_is_a_block_too(norm, stem):
 def test_a_late_plan_gives_way_to_one_that_saves_less_and_not_to_the_plain_step():
     planner = StepPlanner(own := profile(None))
     first = planner.plan(0.16, None)
-    late = {first.peak_bytes: 0.2 * own.plain_seconds}
+    late = {first.landmark: 0.2 * own.plain_seconds}
     assert first.peak_bytes < planner.plan(0.16, None, late).peak_bytes < own.plain_bytes
 
 
 @pytest.mark.parametrize(("cap", "mode", "peak"), [(0.05, GRAPHED, 1170 + 200), (1.0, COMPILED, 1170)])
 def test_cuda_graphs_are_used_only_where_their_time_is_worth_their_pool(cap, mode, peak):
     slow, replayed = Cost(2, 3, 10, 10, 90), Cost(1, 2.01, 10, 10, 90, pool_bytes=200)
-    plan = StepPlanner(profile(costs={PLAIN: COSTS[PLAIN], COMPILED: slow, GRAPHED: replayed})).plan(cap, None)
+    plan = StepPlanner(profile(costs={PLAIN: COSTS[PLAIN], COMPILED: slow, GRAPHED: replayed})).plan(
+        cap, None
+    )
     assert (plan.modes["0"], plan.peak_bytes) == (mode, peak)

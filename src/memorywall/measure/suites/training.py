@@ -5,6 +5,7 @@ then take turns on the GPU.
 """
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -37,15 +38,20 @@ _RIVALS = ("compile_checkpoint", "compile", "compile_budget")
 # The plans' caps on overhead. That of `planned_as_rival` is the overhead of compiling with checkpoints.
 _CAPS = {"planned": 0.0, "planned_loosely": 0.16, "planned_exactly": 0.16}
 _MEMORY_BUDGET = 0.3
-_WARMING_STEPS, _TIMED_STEPS, _MOST_WARMING_STEPS = 2, 5, 48
+_WARMING_STEPS, _TIMED_STEPS, _MOST_WARMING_STEPS = 2, 5, 90
 _MOST_SECONDS = 400  # to wait for any one stage
 _COMPILING_PLAN_BYTES = 22 * 2**30  # A plan compiles within real steps, which take memory.
-_COMPILE_THREADS = 3
+_COMPILE_THREADS, _LOWEST_PRIORITY = 3, 19
 
 
 def jobs(options: SuiteOptions) -> list[Job]:
     cases: list[Case] = [
-        {"program": name, "use": "unseen", "method": method, "cap": _CAPS.get(method, 0.0)}
+        {
+            "program": name,
+            "use": "fitted" if described.get("fitted") else "unseen",
+            "method": method,
+            "cap": _CAPS.get(method, 0.0),
+        }
         for name, described in list(described_programs(_FILE).items())[-options.count :]
         for method in ("plain", *described["methods"])
     ]
@@ -105,6 +111,8 @@ _compiling_seconds: dict[str, float] = {}
 
 
 def _compile_rival(name: str, method: str) -> None:
+    if hasattr(os, "nice"):  # The plans compile meanwhile, and their time is recorded.
+        os.nice(_LOWEST_PRIORITY)
     torch._inductor.config.compile_threads = _COMPILE_THREADS
     torch._functorch.config.force_non_lazy_backward_lowering = True
     torch._functorch.config.activation_memory_budget = _MEMORY_BUDGET if method == "compile_budget" else 1.0

@@ -35,6 +35,13 @@ class Move(NamedTuple):
     prefetch: int
 
 
+class Landmark(NamedTuple):
+    """Plans that are near each other in these miss their forecasts by similar times."""
+
+    has_graphs: bool
+    peak_bytes: int
+
+
 @dataclass(frozen=True)
 class StepPlan:
     """A plan with its forecast for one call. With no modes, it is the plain function."""
@@ -46,6 +53,10 @@ class StepPlan:
     state_share: float = 0.0  # of the optimiser's state, which rests on the host
     pool_bytes: float = 0.0  # of the peak, which CUDA graphs hold
     is_plain: bool = False
+
+    @property
+    def landmark(self) -> Landmark:
+        return Landmark(self.pool_bytes > 0, self.peak_bytes)
 
 
 class UnreachableError(InputError):
@@ -85,14 +96,17 @@ class StepPlanner:
         self,
         max_overhead: float | None,
         max_memory: int | None,
-        late: Mapping[int, float] | None = None,
+        late: Mapping[Landmark, float] | None = None,
         excess: float = 0.0,
     ) -> StepPlan:
         """Returns the smallest plan within the overhead, or else the fastest within the memory.
 
         `late` and `excess` are the seconds and the bytes by which real runs have exceeded the forecast.
         """
-        profile, delays = self.profile, self.delay_at(self._peaks, late or {})
+        profile, has_graphs = self.profile, self._pools[:, None] > 0
+        delays = np.where(
+            has_graphs, *(self.delay_at(each, self._peaks, late or {}) for each in (True, False))
+        )
         # The last candidate is the plain function, which needs no margins.
         seconds = np.append(
             self._seconds + delays + TIME_MARGIN * profile.plain_seconds, profile.plain_seconds
@@ -118,9 +132,12 @@ class StepPlanner:
         message = f"no plan keeps the caps. Raise the cap on time to {needed:.1%}."
         raise UnreachableError(message, self._plan(nearest))
 
-    def delay_at(self, peak_bytes: np.ndarray | int, late: Mapping[int, float]) -> np.ndarray:
+    def delay_at(
+        self, has_graphs: bool, peak_bytes: np.ndarray | int, late: Mapping[Landmark, float]
+    ) -> np.ndarray:
         """Interpolates how `late` plans were, by their peaks. One that saves nothing is not late."""
-        known = {self.profile.plain_bytes: min([0.0, *late.values()]), **late}
+        alike = {each.peak_bytes: seconds for each, seconds in late.items() if each.has_graphs == has_graphs}
+        known = {self.profile.plain_bytes: min([0.0, *alike.values()]), **alike}
         return np.asarray(np.interp(peak_bytes, sorted(known), [known[peak] for peak in sorted(known)]))
 
     def fastest_candidate(self) -> StepPlan:

@@ -34,7 +34,7 @@ from memorywall.workloads.aten.recording import Operator, Recording, View, views
 _SHARED_LINK_SHARE = 0.43
 _LEAST_MOVED_BYTES = 2**18
 # The host's time in a pass: for a compiled block beside its launches, a replayed one, and a taped operator.
-_COMPILED_BLOCK_SECONDS, _GRAPHED_BLOCK_SECONDS, _TAPED_SECONDS = 1.6e-3, 1.1e-3, 1.3e-4
+_COMPILED_BLOCK_SECONDS, _GRAPHED_BLOCK_SECONDS, _TAPED_SECONDS = 1.6e-3, 0.95e-3, 1.3e-4
 _POOL_FRAGMENTATION = 1.3  # the bytes of a CUDA graph's pool over the most that its tensors take
 _Label = tuple[str, str]  # a role, and a block or nothing
 

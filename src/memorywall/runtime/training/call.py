@@ -49,7 +49,7 @@ class Instructions(NamedTuple):
     moves: Mapping[int, Move] = {}
     state_share: float | None = None  # or None to leave the state where it is, unless it would not fit
     is_plain: bool = False  # in its loss and its update
-    splits_update: bool = True
+    update_room: float = 0.0  # the bytes that the update's temporaries may take beyond a least chunk's
     is_timed: bool = False
     has_memory: bool = False
 
@@ -367,14 +367,17 @@ class Call:
         if not update.can_split(optimiser, link.device):
             return None
         self._model.optimisers.add(optimiser)
-        if self._plan.is_plain or not self._plan.splits_update or not (link.device.type == "cuda" or share):
+        # Chunks cost the host's time, so they fill the room. Temporaries take twice a chunk.
+        largest = self._plan.update_room / 2
+        is_whole = not share and (link.device.type != "cuda" or largest >= update.weight_bytes(optimiser))
+        if self._plan.is_plain or is_whole:
             return None
         if share is None:
             # Adam's state is twice as large as the weights.
             share = 0.0 if optimiser.state or 2 * update.weight_bytes(optimiser) < self._room() else 1.0
         elif share:
             update.settle(optimiser, share, link)
-        update.update_in_chunks(optimiser, share, link)
+        update.update_in_chunks(optimiser, share, link, largest)
         return (update.stand_in(optimiser, [], optimiser.state),), {}
 
     def _after_update(self, *_: object) -> None:

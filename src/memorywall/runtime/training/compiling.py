@@ -228,7 +228,7 @@ class CompiledKind:
 
         try:
             with silenced(), packing(saved.save), _same_random_state(device):
-                with Inspection(device, [_ATTENTION, *[_MASKS] * _keeps_masks(graph)]):
+                with torch.no_grad(), Inspection(device, [_ATTENTION, *[_MASKS] * _keeps_masks(graph)]):
                     graph(*map(_stand_in, inputs))
                 graphs = BlockGraphs(form, list(map(_stand_in, inputs)), device)
                 graphs.bytes = torch.cuda.memory_allocated(device) - before if device.type == "cuda" else 0

@@ -151,7 +151,8 @@ class Profiler:
             return Update(per_call=0.0)
         weights, state = sum(map(update.weight_bytes, self._model.optimisers)), self._model.state_bytes()[0]
         chunk = parts.STREAMED_SHARE * parts.chunk_bytes(weights) * state / max(weights, 1)
-        seconds, peak = min(each.seconds for each in seen), max(each.peak_bytes for each in seen[-2:])
+        peaks = [each.peak_bytes for each in seen if each.peak_bytes] or [0]  # Some calls take only times.
+        seconds, peak = min(each.seconds for each in seen), max(peaks[-2:])
         return Update(seconds, peak, state, chunk, self._updating_calls / self._calls)
 
     def _plain_loss_bytes(self) -> float:

@@ -16,6 +16,7 @@ from memorywall.plan.training.parts import GRAPHED
 from memorywall.plan.training.planner import (
     TIME_MARGIN,
     WORTHWHILE,
+    Landmark,
     StepPlan,
     StepPlanner,
     UnreachableError,
@@ -27,7 +28,6 @@ from memorywall.runtime.training.call import Call, Instructions, Measurement
 from memorywall.runtime.training.model import Model
 from memorywall.runtime.training.preview import Figures, preview, refuse_if_weights_exceed
 from memorywall.runtime.training.profiling import Profiler
-from memorywall.runtime.training.update import weight_bytes
 
 _RUNNING = Lock()  # Modules and optimisers are wrapped for the whole process.
 _USABLE_SHARE = 0.9  # of the GPU's memory, which leaves room for fragmentation
@@ -55,10 +55,10 @@ class PlannedStep:
         self._profile: Profile | None = None
         self._figures: Figures | None = None
         self._checks: list[Measurement] = []
-        # By how much runs have exceeded the forecast: in seconds for each plan's peak, and in bytes.
-        self._late, self._excess = dict[int, float](), 0.0
+        # By how much runs have exceeded the forecast: in seconds for each plan, and in bytes.
+        self._late, self._excess = dict[Landmark, float](), 0.0
         self._best: tuple[StepPlan, Figures] | None = None  # of the plans that have kept the caps
-        self._splits_update = True
+        self._update_room = 0.0
         self._checked_plans, self._is_settled, self._has_noted = 0, False, False
 
     @property
@@ -142,7 +142,7 @@ class PlannedStep:
             moves=plan.moves,
             state_share=plan.state_share,
             is_plain=plan.is_plain,
-            splits_update=self._splits_update or awaits_update,
+            update_room=0.0 if awaits_update else self._update_room,
             is_timed=awaits_update or not self._is_settled,
             has_memory=awaits_update,
         )
@@ -180,27 +180,23 @@ class PlannedStep:
             plan, problem = error.nearest, str(error)
         # Profiling slows the host, so the forecast may be too slow. Only a real run rules out every plan.
         fastest = planner.fastest_candidate()
-        is_untried = fastest.peak_bytes not in self._late and self._checked_plans < _MOST_PLANS
-        is_untried &= self._max_overhead is not None
+        is_late = self._checked_plans >= _MOST_PLANS
+        is_untried = fastest.landmark not in self._late and not is_late and self._max_overhead is not None
         if plan.is_plain and is_untried and fastest.peak_bytes < (1 - WORTHWHILE) * plain[1]:
             plan = fastest
-        elif problem and not self._best:
+        elif problem and not self._best and (plan.is_plain or plan.landmark in self._late or is_late):
             self._note(f"{problem} The step runs under the nearest plan.")
         if plan.is_plain:
             return plan, Figures(*plain, *plain)
-        seconds = plan.seconds + float(planner.delay_at(plan.peak_bytes, self._late))
+        seconds = plan.seconds + float(planner.delay_at(*plan.landmark, self._late))
         return plan, Figures(seconds, round(plan.peak_bytes + self._excess), *plain)
 
     def _adopt(self, plan: StepPlan, figures: Figures) -> StepPlan:
         assert self._profile
         self.plan, self._figures, self._checks, self._is_settled = plan, figures, [], plan.is_plain
-        # Chunks cost the host's time, so an update runs whole if its temporaries fit under the peak.
-        whole = (
-            self._profile.update.peak_bytes
-            + plan.pool_bytes
-            + 2 * sum(map(weight_bytes, self._model.optimisers))
-        )
-        self._splits_update = bool(plan.state_share) or whole > plan.peak_bytes
+        # Streamed chunks must come often, so then the resident ones stay small too.
+        room = plan.peak_bytes - plan.pool_bytes - self._profile.update.peak_bytes
+        self._update_room = 0.0 if plan.state_share else max(room, 0.0)
         self._model.settle(plan.state_share)
         used = {each.kind for each in self._profile.call.stages if plan.modes.get(each.block) == GRAPHED}
         for kind in self._model.graphs.keys() - used:
@@ -240,7 +236,7 @@ class PlannedStep:
         is_whole = is_counted and any(each.size == self.profiler.size for each in checks)
         if (is_whole and (updates or not profile.update.per_call)) or peak > plan.peak_bytes:
             self._excess = peak - plan.peak_bytes
-        self._late[plan.peak_bytes], self._checked_plans = slow - plan.seconds, self._checked_plans + 1
+        self._late[plan.landmark], self._checked_plans = slow - plan.seconds, self._checked_plans + 1
         plain = profile.plain_seconds, profile.plain_bytes
         self._figures = Figures(median(times), round(plan.peak_bytes + self._excess), *plain)
         spare = math.inf if self._max_overhead is None else self._max_overhead + 1 - slow / plain[0]

@@ -116,7 +116,7 @@ def settle(optimiser: Optimizer, share: float, link: Link, among: Sequence[Tenso
                 array.data = Layout.of(array).over(host.to(array.device, copy=True).untyped_storage())
 
 
-def _chunks(optimiser: Optimizer) -> list[_Chunk]:
+def _chunks(optimiser: Optimizer, largest: float) -> list[_Chunk]:
     """Cuts the update into chunks, and spreads the streamed ones evenly among the others."""
     size, chunks = chunk_bytes(weight_bytes(optimiser)), defaultdict[bool, list[_Chunk]](list)
     for group in optimiser.param_groups:
@@ -125,7 +125,7 @@ def _chunks(optimiser: Optimizer) -> list[_Chunk]:
             arrays = _arrays(optimiser, parameter) if parameter.nbytes >= LEAST_MOVED_BYTES else []
             is_flat = arrays and _is_flat(parameter, arrays) and parameter.grad.stride() == parameter.stride()
             is_streamed = bool(is_flat) and all(_host_copy(array) is not None for array in arrays)
-            limit = size * (STREAMED_SHARE if is_streamed else 1)
+            limit = size * STREAMED_SHARE if is_streamed else max(size, largest)
             step = int(limit) // parameter.element_size() // 1024 * 1024
             is_cut = is_streamed or (is_flat and parameter.numel() > step)
             parts = [slice(start, start + step) for start in range(0, parameter.numel(), step)]
@@ -189,11 +189,11 @@ def _flat(tensor: Any) -> Tensor:
     return tensor.as_strided((tensor.numel(),), (1,))
 
 
-def update_in_chunks(optimiser: Optimizer, share: float, link: Link) -> None:
+def update_in_chunks(optimiser: Optimizer, share: float, link: Link, largest: float = 0.0) -> None:
     """Updates every weight as the optimiser's `step` would, and leaves `share` of the state on the host."""
     with _without_interruption():
         chunks, stateless = (
-            _chunks(optimiser),
+            _chunks(optimiser, largest),
             {each for each in _parameters(optimiser) if not optimiser.state.get(each)},
         )
         waiting = deque(chunk for chunk in chunks if chunk.is_streamed)
