@@ -260,7 +260,7 @@ class _Step:
         self, is_compiled: bool, recomputations: Sequence[str], plain: "_Step", waits_for_host: bool
     ) -> dict[Hashable, dict[Mode, Cost]]:
         """Returns each kind's costs. The GPU idles where the host lags more than in the `plain` step."""
-        found = {}
+        found: dict[Hashable, dict[Mode, Cost]] = {}
         for kind, modes in costs_in([self.call]).items():
             extent, kept, (issuing, _) = self._extent_of(kind), modes[PLAIN], self._forward_seconds(kind)
             costs = {Mode(KEEP, is_compiled): kept}

@@ -269,7 +269,7 @@ def _trial(function: Callable[..., Any], inputs: Sequence[Any], device: torch.de
 def _allow_retaining(nodes: list[Any]) -> None:
     """Marks compiled passes as having no donated buffers. PyTorch would refuse `retain_graph` unless told."""
     while nodes:
-        metadata = getattr(getattr(node := nodes.pop(), "_forward_cls", None), "metadata", None)
+        metadata: Any = getattr(getattr(node := nodes.pop(), "_forward_cls", None), "metadata", None)
         if hasattr(metadata, "bw_donated_idxs"):
             metadata.bw_donated_idxs = metadata.bw_donated_idxs or []
         elif node and len(node.next_functions) == 1:  # A result can be a view of the pass's own.

@@ -39,9 +39,12 @@ class BlockGraphs:
 
         def forward() -> tuple[Sequence[Any], list[Tensor]]:
             saved: list[Tensor] = []
-            with torch.autograd.graph.saved_tensors_hooks(
-                lambda tensor: saved.append(detached := tensor.detach()) or detached, lambda tensor: tensor
-            ):
+
+            def pack(tensor: Tensor) -> Tensor:
+                saved.append(tensor.detach())
+                return saved[-1]
+
+            with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
                 results = form(*inputs)
             storages = dict.fromkeys(each.untyped_storage() for each in saved if each.device == device)
             read_again.update(given.intersection(storages))
