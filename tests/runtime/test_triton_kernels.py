@@ -468,6 +468,24 @@ def test_a_loop_costs_about_the_same_however_it_is_written():
 
 
 @triton.jit
+def copy_rows(x, y, rows, n, IS_LOOPED: tl.constexpr):
+    for row in range(rows):
+        i, total = (tl.program_id(0) * rows + row) * 128 + tl.arange(0, 128), tl.zeros((128,), tl.float32)
+        if IS_LOOPED:
+            for start in range(0, n, 128):
+                total += tl.load(x + i + start)
+        else:
+            total += tl.load(x + i)
+        tl.store(y + i, total)
+
+
+def test_a_loop_that_runs_once_waits_as_long_as_its_body_alone():
+    x, y = empty(4096, 128), empty(4096, 128)
+    alone, looped = (kernel_of(partial(copy_rows[(64,)], x, y, 64, 128, each)).seconds for each in (0, 1))
+    assert alone <= looped < 1.5 * alone
+
+
+@triton.jit
 def sines(x, n):
     i = tl.program_id(0) * 512 + tl.arange(0, 512)
     value = tl.load(x + i)

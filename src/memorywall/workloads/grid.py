@@ -144,6 +144,7 @@ class Loop(NamedTuple):
     global_bytes: Amount = 0  # of every thread, masked or not
     floats: Amount = 0  # an estimate of its threads' floating-point instructions, outside dots
     dot_flops: Amount = 0
+    entries: Amount = 0  # how often it starts
 
 
 class Build(NamedTuple):

@@ -170,6 +170,7 @@ class BlockTrace:
     def iterate(self, frame: FrameType, values: Iterable[int]) -> Iterator[int]:
         outer, is_kept = self._loop_line, frame.f_lineno in self.loop_lines
         self._loop_line = line = frame.f_lineno if is_kept else outer
+        self.looped[line, "entries"] += is_kept
         try:
             for value in values:
                 self.compute("add", 1, False)

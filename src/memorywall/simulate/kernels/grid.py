@@ -83,6 +83,7 @@ _PORT_BYTES_PER_CYCLE = 64  # from L2 into one SM
 _INSTRUCTIONS_PER_REQUEST = 4  # of an index pattern, with its address and its mask
 _OLDER_MMA_SHARE = 0.62  # of the peak, for MMA on a card that has a wider instruction
 _SWIZZLED_CONFLICTS = 4  # where 32 rows meet the eight places of a swizzle
+_UNROLLING = 4  # the least by which the assembler unrolls a small loop
 _SCHEDULERS = 4  # Each issues one instruction in a cycle, has its own tensor core, and needs a warp.
 
 _REGISTER_BYTES, _REGISTER_UNIT = 4, 8
@@ -278,7 +279,11 @@ def _looped(grid: Grid, build: Build) -> Instructions:
             passes = min(loop.iterations, loop.floats / (grid.threads * arithmetic))
         else:
             passes = loop.iterations
-        total += passes * np.array(code)
+        counts = Instructions(*(passes * np.array(code)))
+        if loop.iterations < _UNROLLING * loop.entries and passes < loop.entries and code.load_waits:
+            # So few iterations never reach the unrolled code, and each waits for its own loads.
+            counts = counts._replace(load_waits=max(counts.load_waits, loop.iterations))
+        total += counts
     return Instructions(*total.tolist())
 
 
