@@ -12,6 +12,7 @@ import re
 import shutil
 import signal
 import warnings
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -577,6 +578,12 @@ def graphed(step):
     return [stage.mode.is_graphed for stage in step.calls[-1].stages]
 
 
+def _clamping(self, x):
+    with torch.no_grad():
+        self.inner.bias.clamp_(-9, 9)
+    return self.inner(x).sin()
+
+
 def dropping(dropouts=2):
     def block():
         parts = ((nn.Linear(96, 96), nn.Dropout(0.3), nn.GELU()) for _ in range(dropouts))
@@ -608,8 +615,12 @@ def test_a_language_model_and_its_cache_are_equal_to_rounding_under_cuda_graphs(
     [
         functools.partial(dropping, 4),
         lambda: nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)) for _ in "abc")),
+        lambda: nn.Sequential(*(Odd(_clamping) for _ in "abc")),
+        lambda: nn.Sequential(
+            *(Odd(lambda self, x: (y := self.inner(x)) / (1 + y[y > 0].sum())) for _ in "abc")
+        ),
     ],
-    ids=["redraws its masks", "changes its buffers"],
+    ids=["redraws its masks", "changes its buffers", "may change a weight", "waits for a shape"],
 )
 def test_a_block_that_a_replay_would_get_wrong_is_only_compiled(graphing, network):
     step = assert_same(usual, forced(GRAPHED), 1e-3, network=network, optimiser=torch.optim.SGD)
@@ -617,8 +628,8 @@ def test_a_block_that_a_replay_would_get_wrong_is_only_compiled(graphing, networ
 
 
 def test_only_common_shapes_keep_their_cuda_graphs(graphing, monkeypatch):
-    monkeypatch.setattr(cuda_graphs, "_WINDOW", 15)
-    sizes, replayed = [6, 6, 3, 5, 5, 5, 5, 5, 5, 5, 5, 5, 4], []
+    monkeypatch.setattr(cuda_graphs, "_WINDOW", 4)
+    sizes, replayed = [6, 6, 3, 5, 5, 5, 5, 5, 5, 5, 4], []
 
     def loop(wrap, world):
         step = wrap(lambda x: finish(world, world.model(x).square().mean()))
@@ -628,8 +639,8 @@ def test_only_common_shapes_keep_their_cuda_graphs(graphing, monkeypatch):
         return step
 
     step = assert_same(loop, forced(GRAPHED), 1e-3, network=dropping, optimiser=torch.optim.SGD)
-    # The first two shapes are captured at once, and the third when it has become common.
-    assert replayed == [True, True, True, False] + [True] * 8 + [False]
+    # The first shape is captured at once, and another takes its place after a window in which it was common.
+    assert replayed == [True] * 2 + [False] * 6 + [True] * 2 + [False]
     assert [len(cache.graphs) for cache in step.model.graphs.values()] == [1]
 
 
@@ -656,6 +667,38 @@ def test_the_allocator_counts_the_pool_of_the_cuda_graphs(rounding):
     pooled = [each for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] != (0, 0)]
     allocated, total = (sum(each[name] for each in pooled) for name in ("allocated_size", "total_size"))
     assert all(graphed(step)) and 0.95 * total < allocated < step.model.graph_bytes()
+
+
+def test_a_kept_loss_keeps_no_cuda_graphs(graphing):
+    world = made(dropping)
+    step = forced(GRAPHED)(lambda x: finish(world, world.model(x).square().mean()))
+    loss, (cache,) = step(world.batches[0]), step.model.graphs.values()
+    (graphs,) = map(weakref.ref, cache.graphs.values())
+    cache.clear()
+    gc.collect()
+    assert loss.grad_fn and graphs() is None
+
+
+def test_weights_behind_an_unused_result_get_no_gradient(rounding):
+    class Layers(nn.ModuleList):
+        def forward(self, x):
+            for layer in self:
+                x = layer(x)[0]
+            return x
+
+    def network():
+        layers = Layers(Odd(lambda self, x: (y := self.inner(x).sin(), self.side(y))) for _ in "ab")
+        for layer in layers:
+            layer.side = nn.Linear(8, 1)
+        return layers
+
+    def loop(wrap, world):
+        world.batches = world.batches[:7]
+        return usual(wrap, world)
+
+    assert assert_same(
+        loop, functools.partial(planned, max_overhead=100.0), network=network
+    )._model.uncompiled
 
 
 def test_a_block_that_cannot_be_compiled_is_taped(rounding):

@@ -138,6 +138,8 @@ class Call:
         self._is_running = False
         for role, uses in self._heads:
             role.is_head = role.is_head and (uses.is_split or not uses.is_computed)
+        for cache in self._model.graphs.values():
+            cache.end_call()
         if self._model.device:
             self._model.saved.forget()
 
@@ -256,7 +258,7 @@ class Call:
 
     def _run_block(self, module: nn.Module, role: Role, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs, number = _tensors((args, kwargs)), len(self.stages)
-        if role.kind is None:
+        if is_new := role.kind is None:
             weights = [
                 (name, None if is_lazy(each) else each.shape, each.requires_grad)
                 for name, each in module.named_parameters()
@@ -280,7 +282,10 @@ class Call:
         for tensor in filter(is_dense, inputs):
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() < first and len(self.stages) == 1:
                 tensor.grad_fn.register_prehook(partial(self._leave_backward, number))
-        for tensor in filter(is_dense, _tensors(result)):
+        outputs = list(filter(is_dense, _tensors(result)))
+        if is_new and outputs[1:] and _weights_behind(outputs, first) != _weights_behind(outputs[:1], first):
+            self._model.uncompiled.add(role.kind)
+        for tensor in outputs:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() >= first:
                 tensor.grad_fn.register_prehook(partial(self._enter_backward, number))
         self._begin(OTHER)
@@ -396,6 +401,16 @@ def _calling_modules_through(function: Callable[..., Any]) -> Iterator[None]:
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _weights_behind(outputs: Sequence[Tensor], first: int) -> set[Tensor]:
+    """Returns the leaves that these results come from, by autograd's nodes from number `first` on."""
+    nodes, seen = [each.grad_fn for each in outputs], set[Any]()
+    while nodes:
+        if (node := nodes.pop()) and node not in seen and node._sequence_nr() >= first:
+            seen.add(node)
+            nodes += [each for each, _ in node.next_functions]
+    return {node.variable for node in seen if hasattr(node, "variable")}
 
 
 def _is_hooked(module: nn.Module) -> bool:

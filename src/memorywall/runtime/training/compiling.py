@@ -125,13 +125,13 @@ class CompiledKind:
         self._request: Request | None = None
         self._is_new, self.failure, self.why_not_graphed = False, "", ""
         self.was_graphed = False  # whether the last block was replayed as CUDA graphs
-        self._graphs, self._traces = 0, WeakKeyDictionary[nn.Module, int]()
+        self._traced_graphs, self._traces = 0, WeakKeyDictionary[nn.Module, int]()
 
     def run(self, module: nn.Module, arguments: tuple[Any, Any], request: Request) -> Any:
         if self._traces.get(module, 0) >= _MOST_TRACES:
             self.failure = "it keeps being compiled again, as when it reads a Python number that changes"
             raise NotCompiledError
-        self._request, graphs = request, self._graphs
+        self._request, earlier = request, self._traced_graphs
         try:
             with _TRACING, _LOWERING, _PARTITIONING:
                 return self._traced(module, *arguments)
@@ -142,11 +142,11 @@ class CompiledKind:
             raise NotCompiledError from None
         finally:
             self._request = None
-            if self._graphs > graphs:
+            if self._traced_graphs > earlier:
                 self._traces[module] = self._traces.get(module, 0) + 1
 
     def _backend(self, graph: GraphModule, _: object) -> Callable[..., Any]:
-        self._is_new, self._graphs = True, self._graphs + 1
+        self._is_new, self._traced_graphs = True, self._traced_graphs + 1
         _keep_small_masks(graph)
         has_constants = any(node.op == "call_module" for node in graph.graph.nodes) or graph.state_dict()
         # Dynamo traces again when a setting changes, but the graph's text does not show which kernels run.
@@ -217,7 +217,10 @@ class CompiledKind:
     ) -> BlockGraphs | None:
         """Returns CUDA graphs of the form, if it can have them and their results are the same."""
         self._is_new, device = True, saved.link.device
-        before = torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
+        kept_operators = [_ATTENTION, _MASKS] if _keeps_masks(graph) else [_ATTENTION]
+
+        def allocated() -> int:
+            return torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
 
         def replay_twice(*operands: Any) -> Any:
             """A second block runs between the passes of the first, and must leave it unharmed."""
@@ -227,13 +230,17 @@ class CompiledKind:
             return results
 
         try:
-            with silenced(), packing(saved.save), _same_random_state(device):
-                with torch.no_grad(), Inspection(device, [_ATTENTION, *[_MASKS] * _keeps_masks(graph)]):
-                    graph(*map(_stand_in, inputs))
-                graphs = BlockGraphs(form, list(map(_stand_in, inputs)), device)
-                graphs.bytes = torch.cuda.memory_allocated(device) - before if device.type == "cuda" else 0
-                trials = (_trial(function, inputs, device) for function in (form, replay_twice))
-                if all(error <= _REPLAY_TOLERANCE for error in map(_difference, *trials)):
+            with silenced(), packing(saved.save):
+                with _same_random_state(device), torch.no_grad():
+                    with Inspection(copies := list(map(_stand_in, inputs)), device, kept_operators):
+                        graph(*copies)
+                    del copies
+                expected, before = _trial(form, inputs, device), allocated()
+                with _same_random_state(device):
+                    graphs = BlockGraphs(form, list(map(_stand_in, inputs)), device)
+                graphs.bytes = allocated() - before
+                errors = map(_difference, expected, _trial(replay_twice, inputs, device))
+                if all(error <= _REPLAY_TOLERANCE for error in errors):
                     return graphs
                 self.why_not_graphed = "a replay's results differ"
         except Exception as error:  # such as a lack of memory

@@ -7,7 +7,6 @@ tensors, weights too, and copies its results out.
 import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -16,9 +15,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from memorywall.runtime.training.saved import bytes_in, copy_of
+from memorywall.runtime.training.tape import written_arguments
 
-_WINDOW, _COMMON_SHARE = 256, 0.25  # Shapes are common if they have this share of so many calls.
-_FIRST_CAPTURES = 2  # that are made before anything is known to be common
+_MOST_GRAPHS = 2  # of a kind, as for layers with and without a sliding window
+_WINDOW = 8  # calls of the step, over which the uses of each shape are counted
+_WAITING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAST_POOLED_BYTES = 2**20  # The allocator serves smaller requests from other segments.
 _NO_SECOND_DERIVATIVE = "a compiled block has no second derivative. Give `planned` the option exact=True."
 
@@ -28,7 +29,10 @@ class UnfitError(Exception):
 
 
 class BlockGraphs:
-    """Captures both passes of `form` on `inputs`, which it keeps, and is then called in place of `form`."""
+    """Captures both passes of `form` on `inputs`, which it keeps, and is then called in place of `form`.
+
+    The form must have run on such inputs before, since libraries set themselves up in a first run.
+    """
 
     bytes = 0  # that it holds for as long as it lives
 
@@ -50,7 +54,9 @@ class BlockGraphs:
             read_again.update(given.intersection(storages))
             return results, [bytes_in(each) for each in storages if each not in given]
 
-        self.forward, (results, self.kept) = _captured(forward, device, None)
+        # On a new stream, cuBLAS takes its workspace from this pool, where no other graph's end can free it.
+        stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.forward, (results, self.kept) = _captured(forward, stream, None)
         outputs = [each for each in results if isinstance(each, Tensor)]
         is_aliased = len({each.untyped_storage() for each in outputs} - given) < len(outputs)
         if is_aliased or not all(map(torch.equal, before, tensors)):
@@ -72,7 +78,7 @@ class BlockGraphs:
                 )
             return [next(found) if each.requires_grad else None for each in tensors]
 
-        self.backward, self.gradients = _captured(backward, device, self.forward)
+        self.backward, self.gradients = _captured(backward, stream, self.forward)
         self.places = [place for place, each in enumerate(tensors) if each.untyped_storage() in read_again]
         self.load_inputs = _loader(tensors)
         self.load_saved = _loader([*(tensors[place] for place in self.places), *self.kept])
@@ -100,8 +106,10 @@ class _Replay(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(_NO_SECOND_DERIVATIVE)
-        graphs: BlockGraphs = ctx.graphs
-        graphs.load_saved(ctx.saved_tensors)
+        saved, graphs = ctx.saved_tensors, ctx.graphs
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            del ctx.graphs  # A loss that is kept for logging must not keep the pool.
+        graphs.load_saved(saved)
         for seed, gradient in zip(graphs.seeds, gradients, strict=True):
             if seed is not None:
                 seed.zero_() if gradient is None else seed.copy_(gradient)
@@ -134,27 +142,17 @@ def _flat(tensor: Tensor) -> Tensor:
     return tensor.as_strided((last + 1,), (1,))
 
 
-@cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Returns one stream for all captures, since cuBLAS keeps a workspace for each that it has seen."""
-    return torch.cuda.Stream(device)
-
-
-def _captured(work: Callable[[], Any], device: torch.device, earlier: Any) -> tuple[Any, Any]:
+def _captured(work: Callable[[], Any], stream: Any, earlier: Any) -> tuple[Any, Any]:
     """Returns a graph of `work`, and its results. It shares the pool of an `earlier` one, and closes that."""
-    graph, stream, was_collecting = torch.cuda.CUDAGraph(), _side_stream(device), gc.isenabled()
-    stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream):
-        work()  # Libraries set themselves up in a first run, which a capture must not hold.
-        pool = earlier and earlier.pool()
-        gc.disable()  # A destructor that touched the GPU would spoil the capture.
-        try:
-            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                results = work()
-                graph.ballast = pool and _fill(pool, device)
-        finally:
-            if was_collecting:
-                gc.enable()
+    graph, pool, was_collecting = torch.cuda.CUDAGraph(), earlier.pool() if earlier else None, gc.isenabled()
+    gc.disable()  # A destructor that touched the GPU would spoil the capture.
+    try:
+        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+            results = work()
+            graph.ballast = _fill(pool, stream.device) if pool else []
+    finally:
+        if was_collecting:
+            gc.enable()
     graph.replay()
     return graph, results
 
@@ -172,25 +170,35 @@ def _fill(pool: tuple[int, int], device: torch.device) -> list[torch.UntypedStor
 
 
 class Inspection(TorchDispatchMode):
-    """Refuses operators that may need the host, and random ones whose results are not `kept`."""
+    """Refuses operators that need the host or change an input, and random ones that would be drawn again."""
 
-    def __init__(self, device: torch.device, kept: Sequence[str]) -> None:
+    def __init__(self, inputs: Sequence[Any], device: torch.device, kept_operators: Sequence[str]) -> None:
         super().__init__()
-        self._device, self._kept = device, kept
+        self._inputs = {each.untyped_storage() for each in inputs if isinstance(each, Tensor)}
+        self._device, self._kept_operators = device, kept_operators
 
     def __torch_dispatch__(self, func: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        name, tensors = str(func), (each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor))
-        is_redrawn = torch.Tag.nondeterministic_seeded in func.tags and not any(
-            each in name for each in self._kept
-        )
-        is_foreign = func.namespace != "aten" or "linalg" in name
-        if is_redrawn or is_foreign or any(each.device != self._device for each in tensors):
+        name, tensors = str(func), [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        if name.startswith(("aten.index.", "aten.index_put")):
+            waits = any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1])
+        else:
+            waits = "linalg" in name or not _WAITING.isdisjoint(func.tags)
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if (
+            waits
+            or func.namespace != "aten"
+            or any(each.device != self._device for each in tensors)
+            or (is_random and not any(each in name for each in self._kept_operators))
+            or any(
+                each.untyped_storage() in self._inputs for each in written_arguments(func, args, kwargs or {})
+            )
+        ):
             raise UnfitError(f"it runs {name}")
         return func(*args, **(kwargs or {}))
 
 
 class GraphCache:
-    """Holds a kind's graphs for the shapes that are common. Each has memory of its own, so the others go."""
+    """Holds a kind's graphs. Each has a pool, so after the first call a new one only replaces another."""
 
     def __init__(self) -> None:
         self.most_bytes = 0
@@ -198,8 +206,8 @@ class GraphCache:
 
     def clear(self) -> None:
         self.graphs: dict[Hashable, BlockGraphs | None] = {}
-        self._uses = Counter[Hashable]()
-        self._common: set[Hashable] | None = None
+        self._uses, self._calls = Counter[Hashable](), 0
+        self._wanted: set[Hashable] | None = None  # or any, in the first call
 
     @property
     def bytes(self) -> int:
@@ -207,13 +215,21 @@ class GraphCache:
 
     def find(self, key: Hashable, capture: Callable[[], BlockGraphs | None]) -> BlockGraphs | None:
         self._uses[key] += 1
-        if self._uses.total() == _WINDOW:
-            self._common = {each for each, uses in self._uses.items() if uses >= _COMMON_SHARE * _WINDOW}
-            self.graphs = {each: graphs for each, graphs in self.graphs.items() if each in self._common}
-            self._uses.clear()
-        if key not in self.graphs and (
-            len(self.graphs) < _FIRST_CAPTURES if self._common is None else key in self._common
-        ):
+        is_wanted = len(self.graphs) < _MOST_GRAPHS if self._wanted is None else key in self._wanted
+        if is_wanted and key not in self.graphs:
             self.graphs[key] = capture()
             self.most_bytes = max(self.most_bytes, self.bytes)
         return self.graphs.get(key)
+
+    def end_call(self) -> None:
+        """Now and then, lets shapes that have become common take the place of some that no longer are."""
+        if not self._uses:
+            return
+        self._wanted, self._calls = self._wanted or set(self.graphs), self._calls + 1
+        if self._calls % _WINDOW == 0:
+            for key, uses in self._uses.most_common(_MOST_GRAPHS):
+                rarest = min(self._wanted, key=self._uses.__getitem__)
+                if key not in self._wanted and uses > max(2 * self._uses[rarest], self._uses.total() / 4):
+                    self._wanted = self._wanted - {rarest} | {key}
+                    self.graphs.pop(rarest, None)
+            self._uses.clear()

@@ -39,6 +39,8 @@ class Model:
         )
         self.compiled: dict[Hashable, CompiledKind] = {}
         self.graphs = defaultdict[Hashable, GraphCache](GraphCache)  # by kind
+        # These have weights behind a side result only. Compiled, an unused one gives them zeros for None.
+        self.uncompiled: set[Hashable] = set()
         self.untaped: set[Hashable] = set()  # kinds whose tape does not give their values
         self._saved: SavedValues | None = None
         self._names = Counter[str]()
@@ -58,7 +60,7 @@ class Model:
 
     def may_compile(self, kind: Hashable) -> bool:
         has_failed = kind in self.compiled and self.compiled[kind].failure
-        return self.may_round and not (self.has_double_backward or has_failed)
+        return self.may_round and not (self.has_double_backward or has_failed or kind in self.uncompiled)
 
     def adopt(self, root: nn.Module) -> None:
         """Finds the blocks and the heads of a module that the function has called for the first time."""

@@ -52,7 +52,8 @@ class Profiler:
 
     @property
     def is_complete(self) -> bool:
-        return len(self._timed) > any(GRAPHED in costs for costs in self._costs().values())
+        has_graphs = any(GRAPHED in costs for costs in self._costs().values())
+        return len(self._timed) >= (2 if has_graphs else 1)
 
     @property
     def has_seen_gradients(self) -> bool:

@@ -132,17 +132,20 @@ class PlannedStep:
     def _instruct(self, size: int, has_gradients: bool) -> Instructions:
         has_grown = size > self.profiler.size
         self.profiler.size = max(size, self.profiler.size)
+        for graphs in self._model.graphs.values() if has_grown else ():
+            graphs.clear()  # The next checks must see the pool that the new shape needs.
         if has_gradients and not self.profiler.has_seen_gradients:
             self.plan = None
         if not self.plan:
             return self.profiler.instructions(self._limit())
         plan, awaits_update = self._replan() if has_grown else self.plan, self.profiler.awaits_update
+        knows_update = bool(self._profile and self._profile.update.per_call)
         return Instructions(
             modes=plan.modes,
             moves=plan.moves,
-            state_share=plan.state_share,
+            state_share=plan.state_share if knows_update else None,
             is_plain=plan.is_plain,
-            update_room=0.0 if awaits_update else self._update_room,
+            update_room=self._update_room if knows_update and not awaits_update else 0.0,
             is_timed=awaits_update or not self._is_settled,
             has_memory=awaits_update,
         )
@@ -180,11 +183,13 @@ class PlannedStep:
             plan, problem = error.nearest, str(error)
         # Profiling slows the host, so the forecast may be too slow. Only a real run rules out every plan.
         fastest = planner.fastest_candidate()
-        is_late = self._checked_plans >= _MOST_PLANS
-        is_untried = fastest.landmark not in self._late and not is_late and self._max_overhead is not None
+        is_out_of_tries = self._checked_plans >= _MOST_PLANS
+        is_untried = (
+            fastest.landmark not in self._late and not is_out_of_tries and self._max_overhead is not None
+        )
         if plan.is_plain and is_untried and fastest.peak_bytes < (1 - WORTHWHILE) * plain[1]:
             plan = fastest
-        elif problem and not self._best and (plan.is_plain or plan.landmark in self._late or is_late):
+        elif problem and not self._best and (plan.is_plain or plan.landmark in self._late or is_out_of_tries):
             self._note(f"{problem} The step runs under the nearest plan.")
         if plan.is_plain:
             return plan, Figures(*plain, *plain)

@@ -105,7 +105,7 @@ class _Call:
     def run(self, read: Callable[[_Value], UntypedStorage]) -> list[tuple[_Value, UntypedStorage]]:
         """Runs the operator again, and returns those of its values that are still wanted."""
         copies: dict[object, Any] = {}
-        for leaf in _written(self._func, *self.arguments):
+        for leaf in written_arguments(self._func, *self.arguments):
             copies[leaf.value] = bytes_in(read(leaf.value)).clone().untyped_storage()
 
         def real(leaf: Any) -> Any:
@@ -115,7 +115,7 @@ class _Call:
 
         with _drawing_again(*self.random_state) if self.random_state else nullcontext():
             args, kwargs = _mapped(real, *self.arguments)
-            outputs = [*_written(self._func, args, kwargs), *_leaves(self._func(*args, **kwargs))]
+            outputs = [*written_arguments(self._func, args, kwargs), *_leaves(self._func(*args, **kwargs))]
         values = ((value(), outputs[place]) for place, value in self.outputs.items())
         return [(value, output.untyped_storage()) for value, output in values if value]
 
@@ -212,7 +212,7 @@ class Tape(TorchDispatchMode):
         if traits.is_view:
             return func(*args, **kwargs)
         tensors = [leaf for leaf in _leaves((*args, *kwargs.values())) if isinstance(leaf, Tensor)]
-        written = _written(func, args, kwargs)
+        written = written_arguments(func, args, kwargs)
         is_taped = traits.is_repeatable and all(map(is_dense, tensors))
         is_taped = is_taped and all(tensor.untyped_storage() in self._values for tensor in written)
         old = {}
@@ -273,7 +273,7 @@ def _drawing_again(generator: torch.Generator, state: Tensor) -> Iterator[None]:
         generator.set_state(now)
 
 
-def _written(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def written_arguments(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     given = [args[place] if place < len(args) else kwargs.get(name) for place, name in _traits(func).written]
     return [leaf for leaf in _leaves(given) if leaf is not None] if given else given
 
