@@ -664,7 +664,10 @@ def test_the_allocator_counts_the_pool_of_the_cuda_graphs(rounding):
     world, x = made(dropping), torch.randn(2**16, 8, device=DEVICE)
     step = forced(GRAPHED)(lambda: finish(world, world.model(x).square().mean()))
     step()
-    pooled = [each for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] != (0, 0)]
+    ((graphs,),) = (cache.graphs.values() for cache in step.model.graphs.values())
+    pooled = [
+        each for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] == graphs.forward.pool()
+    ]
     allocated, total = (sum(each[name] for each in pooled) for name in ("allocated_size", "total_size"))
     assert all(graphed(step)) and 0.95 * total < allocated < step.model.graph_bytes()
 

@@ -5,6 +5,7 @@ tensors, weights too, and copies its results out.
 """
 
 import gc
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -54,8 +55,7 @@ class BlockGraphs:
             read_again.update(given.intersection(storages))
             return results, [bytes_in(each) for each in storages if each not in given]
 
-        # On a new stream, cuBLAS takes its workspace from this pool, where no other graph's end can free it.
-        stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        stream = _borrowed_stream(self, device) if device.type == "cuda" else None
         self.forward, (results, self.kept) = _captured(forward, stream, None)
         outputs = [each for each in results if isinstance(each, Tensor)]
         is_aliased = len({each.untyped_storage() for each in outputs} - given) < len(outputs)
@@ -140,6 +140,17 @@ def _flat(tensor: Tensor) -> Tensor:
         return tensor
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.as_strided((last + 1,), (1,))
+
+
+_spare_streams = defaultdict[torch.device, list[torch.cuda.Stream]](list)
+
+
+def _borrowed_stream(owner: object, device: torch.device) -> torch.cuda.Stream:
+    """cuBLAS has a workspace for each stream. A graph's end may free it, or else it stays for ever."""
+    spare = _spare_streams[device]
+    stream = spare.pop() if spare else torch.cuda.Stream(device)
+    weakref.finalize(owner, spare.append, stream)
+    return stream
 
 
 def _captured(work: Callable[[], Any], stream: Any, earlier: Any) -> tuple[Any, Any]:
