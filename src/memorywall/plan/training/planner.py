@@ -186,10 +186,15 @@ class StepPlanner:
         extra = np.tile([float(each.peak_bytes - each.start_bytes) for each in call.segments], (count, 1))
         saved = np.tile([float(stage.saved_bytes) for stage in call.stages], (count, 1))
         unsaved = np.array([each.start_bytes for each in call.segments]) - saved[0] @ is_held
+        issuing = np.zeros(times.shape)
         for stage, (menu, *places) in enumerate(zip(self._menus, self._forward, self._backward, strict=True)):
             if max(places) < len(call.segments) and all(cost for _, cost in menu):
                 costs = np.array([cost for _, cost in menu])[levels[:, stage]]
                 times[:, places], saved[:, stage], extra[:, places] = costs[:, :2], costs[:, 2], costs[:, 3:5]
+                issuing[:, places] = costs[:, [Cost._fields.index("host_seconds")]]
+        # The GPU idles only once the host has lost the lead that it gained in earlier blocks.
+        idle = np.maximum.accumulate(np.maximum((issuing - times).cumsum(axis=1), 0), axis=1)
+        times += np.diff(idle, prepend=0)
         memory = unsaved + saved @ is_held + extra
         waits = self._offload(times, saved + [stage.earlier_bytes for stage in call.stages], memory)
         is_pass = np.array([each.role != UPDATE for each in call.segments])

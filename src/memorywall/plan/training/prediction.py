@@ -31,10 +31,11 @@ from memorywall.workloads.aten.inductor.graphs import marks_of
 from memorywall.workloads.aten.recording import Operator, Recording, View, views_in
 
 # Of a link's rating, in each direction while both are busy. `planned` measured this on H100s.
-_SHARED_LINK_SHARE = 0.43
+_SHARED_LINK_SHARE = 0.46
 _LEAST_MOVED_BYTES = 2**18
 # The host's time in a pass: for a compiled block beside its launches, a replayed one, and a taped operator.
-_COMPILED_BLOCK_SECONDS, _GRAPHED_BLOCK_SECONDS, _TAPED_SECONDS = 1.6e-3, 0.95e-3, 1.3e-4
+_COMPILED_BLOCK_SECONDS, _GRAPHED_BLOCK_SECONDS, _TAPED_SECONDS = 1.1e-3, 0.5e-3, 1.3e-4
+_WEIGHT_SECONDS = 3e-5  # that each of a compiled block's weights adds, for its guards and its hook
 _POOL_FRAGMENTATION = 1.3  # the bytes of a CUDA graph's pool over the most that its tensors take
 _Label = tuple[str, str]  # a role, and a block or nothing
 
@@ -156,10 +157,13 @@ def _compiled(recording: Recording, blocks: dict[str, str], loss: View | None) -
     return recording._replace(operators=tuple(operators))
 
 
-def _host_seconds(mode: Mode, issuing: float, operators: int) -> float:
+def _host_seconds(mode: Mode, issuing: float, operators: int, weights: int) -> float:
+    """Returns the host's time in a pass of a block, whose kernels take it `issuing` seconds to launch."""
+    if mode.is_graphed:
+        return _GRAPHED_BLOCK_SECONDS + weights * _WEIGHT_SECONDS
     if mode.is_compiled:
-        return _GRAPHED_BLOCK_SECONDS if mode.is_graphed else issuing + _COMPILED_BLOCK_SECONDS
-    return 0.0 if mode == PLAIN else operators * _TAPED_SECONDS
+        return _COMPILED_BLOCK_SECONDS + weights * _WEIGHT_SECONDS + issuing
+    return issuing if mode == PLAIN else operators * _TAPED_SECONDS
 
 
 class _Extent(NamedTuple):
@@ -269,23 +273,20 @@ class _Step:
             lag = max(np.subtract(*plain._forward_seconds(kind)), 0)
             if is_compiled:
                 costs[GRAPHED] = self._graphed(costs[COMPILED], extent)
-            found[kind] = {}
-            for mode, cost in costs.items():
-                host = _host_seconds(mode, issuing, len(extent.forward)) * waits_for_host - lag
-                found[kind][mode] = cost._replace(
-                    forward_seconds=max(cost.forward_seconds, host),
-                    backward_seconds=max(cost.backward_seconds, host * is_compiled),
-                )
+            sizes = issuing, len(extent.forward), len(self._weights(extent))
+            found[kind] = {
+                mode: cost._replace(host_seconds=max(_host_seconds(mode, *sizes) * waits_for_host - lag, 0))
+                for mode, cost in costs.items()
+            }
         return found
+
+    def _weights(self, extent: _Extent) -> set[int]:
+        read = self._storages(extent.forward, "arguments")
+        return {each for each in read if self._recording.storages[each].kind == "weights"}
 
     def _graphed(self, cost: Cost, extent: _Extent) -> Cost:
         """Each pass copies the block's weights and saved values in or out, and its results or gradients."""
-        storages = self._recording.storages
-        read = self._storages(extent.forward, "arguments")
-        weights, inputs = (
-            self._bytes({n for n in read if storages[n].kind == "weights"}),
-            self._bytes(extent.inputs),
-        )
+        weights, inputs = self._bytes(self._weights(extent)), self._bytes(extent.inputs)
         copied = weights + cost.saved_bytes + inputs
         return Cost(
             cost.forward_seconds + 2 * copied / self._bandwidth,
@@ -312,10 +313,10 @@ class _Step:
         return self._issuing[forward].sum(), self._seconds[forward].sum()
 
     def _operands(self, extent: _Extent) -> set[int]:
-        """Returns the saved values that a stage's expensive operators read."""
+        """Returns those of a stage's own values that its expensive operators read."""
         operators = self._recording.operators
         expensive = [place for place in extent.forward if parts.is_expensive(operators[place].base_name)]
-        return self._storages(expensive, "arguments") & extent.saved
+        return self._storages(expensive, "arguments") & self._storages(extent.forward, "results")
 
     def _recomputing(self, kept: Cost, extent: _Extent, mode: Mode, mask_bytes: int) -> Cost:
         """Follows the saved values back to those that are kept, and adds the operators on the way."""

@@ -98,10 +98,11 @@ class Cost(NamedTuple):
     backward_bytes: float
     recomputing_seconds: float = 0.0  # within the backward pass, if that is known
     pool_bytes: float = 0.0  # that the kind's CUDA graphs hold all the time
+    host_seconds: float = 0.0  # to issue either pass. A measured pass has any wait for that in its own time.
 
     @property
     def seconds(self) -> float:
-        return self.forward_seconds + self.backward_seconds
+        return max(self.forward_seconds, self.host_seconds) + max(self.backward_seconds, self.host_seconds)
 
 
 def is_worth_compiling(costs: Mapping[Mode, Cost]) -> bool:
