@@ -112,3 +112,11 @@ def test_cuda_graphs_are_used_only_where_their_time_is_worth_their_pool(cap, mod
         cap, None
     )
     assert (plan.modes["0"], plan.peak_bytes) == (mode, peak)
+
+
+def test_the_gpu_waits_for_a_slow_host_only_once_the_host_has_lost_its_lead():
+    # Seven forward passes lose 1 s each. The last block gains 1 s and 2 s, and each other backward pass 1 s.
+    costs = {PLAIN: COSTS[PLAIN], Mode(FULL): COSTS[Mode(FULL)]._replace(host_seconds=2)}
+    assert StepPlanner(profile(costs=costs)).plan(1.0, None).seconds == 24 + 7 + 7
+    costs[Mode(FULL)] = costs[Mode(FULL)]._replace(host_seconds=3.25)
+    assert StepPlanner(profile(costs=costs)).plan(1.0, None).seconds == 24 + 7 + 7 * 2.25

@@ -182,7 +182,7 @@ class StepPlanner:
         """Returns each candidate's time and peak without the update."""
         call, count = self.profile.call, len(self._candidates)
         is_held, levels = call.is_held().astype(float), self._levels(self._candidates)
-        times = np.tile([(each.role != UPDATE) * each.seconds for each in call.segments], (count, 1))
+        times = np.tile([float(each.role != UPDATE) * each.seconds for each in call.segments], (count, 1))
         extra = np.tile([float(each.peak_bytes - each.start_bytes) for each in call.segments], (count, 1))
         saved = np.tile([float(stage.saved_bytes) for stage in call.stages], (count, 1))
         unsaved = np.array([each.start_bytes for each in call.segments]) - saved[0] @ is_held
