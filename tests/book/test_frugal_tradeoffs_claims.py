@@ -7,7 +7,7 @@ import pytest
 
 from memorywall import load_device
 from memorywall.compendium.dataset import read_table
-from memorywall.figures.training_memory import LARGE_LAYERS, SMALL_LAYERS
+from memorywall.figures.training_memory import DECODERS, OTHER_MODELS, WITHOUT_RIVALS
 from memorywall.records.store import read_records
 
 H100 = Path(__file__).parents[2] / "data/measurements/h100-sxm"
@@ -262,22 +262,28 @@ def test_for_llama_compiling_alone_is_fastest_and_a_plan_smallest(table):
     assert runs["saving"]["planned"] > 2 / 3 and runs["overhead"]["planned"] <= 0
 
 
-def test_a_plan_wins_with_large_layers_and_pytorch_with_small_ones(table):
+def test_a_plan_wins_on_memory_and_pytorch_on_speed(table):
     runs = table("steps").pivot(index="program", columns="method")
-    assert set(runs.index) == set(LARGE_LAYERS | SMALL_LAYERS)
-    large = runs["peak_bytes"].loc[list(LARGE_LAYERS)]
-    assert (large.filter(like="compile").idxmin(axis=1) == "compile_checkpoint").all()
-    assert (large["planned"] < 0.7 * large["compile_checkpoint"]).all()
-    saving, overhead = (runs[name].loc[list(SMALL_LAYERS)] for name in ("saving", "overhead"))
-    assert saving["planned_loosely"][["bert-large-clipped", "vit-large-clipped"]].between(0.2, 0.5).all()
-    smaller = saving.index[saving["compile_checkpoint"] > saving["planned_loosely"]]
-    assert smaller.tolist() == ["bert-large-clipped", "resnet-50-clipped"]
-    faster = overhead.index[overhead["compile_checkpoint"] < overhead["planned_loosely"]]
-    assert faster.tolist() == ["gpt2-medium-clipped", "resnet-50-clipped"]
-    assert overhead["compile_checkpoint"]["bert-large-clipped"] > 0.5
+    assert set(runs.index) == set(DECODERS | OTHER_MODELS | WITHOUT_RIVALS)
+    peaks, seconds = runs["peak_bytes"], runs["seconds"]
+    decoders = peaks.loc[list(DECODERS)]
+    assert (decoders.filter(like="compile").idxmin(axis=1) == "compile_checkpoint").all()
+    shares = decoders.div(decoders["compile_checkpoint"], axis=0)
+    assert (shares["planned"] < 0.7).all() and shares["planned"].idxmin() == "qwen2.5-12-layers"
+    assert 0.85 < shares["planned_as_rival"]["gpt2-medium-clipped"] < 1
+    assert (peaks["planned_loosely"] < peaks["compile_checkpoint"])[list(OTHER_MODELS)].all()
+    assert (seconds.dropna(subset="compile").idxmin(axis=1) == "compile").all()
+    assert seconds.loc["resnet-50-clipped"].idxmin() == "compile_checkpoint"
+    assert (runs["overhead"]["compile_checkpoint"][["bert-large-clipped", "vit-large-clipped"]] > 0.45).all()
 
 
-def test_a_plans_time_is_predicted_better_than_its_peak_which_is_too_hopeful(table):
+def test_only_resnet_broke_a_cap_and_llamas_kernels_are_not_deterministic(table):
+    runs = table("steps").set_index(["program", "method"])
+    assert runs.query("overhead > cap").index.tolist() == [("resnet-50-clipped", "planned_as_rival")]
+    assert runs["differing_arrays"]["llama-3.2-1b", "plain_again"] > 0
+
+
+def test_a_plans_time_is_predicted_better_than_its_peak(table):
     predicted, runs = (table(name).set_index(["program", "method"]) for name in ("step_predictions", "steps"))
     time, peak = ((predicted[name] / runs[name] - 1).dropna() for name in ("seconds", "peak_bytes"))
-    assert time.abs().mean() < min(peak.abs().mean(), 0.15) and peak.mean() < 0
+    assert time.abs().mean() < peak.abs().mean() < 0.1

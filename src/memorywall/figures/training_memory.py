@@ -21,19 +21,21 @@ _METHODS = {
     "compile_budget": "compile, memory budget",
     "compile_checkpoint": "compile, checkpoints",
 }
-# The measured models. A layer of the first kind takes over 10 ms of a step, and one of the second a few.
-LARGE_LAYERS = {
+# The measured models. A plan for a decoder may add no time, and one for another model 16%.
+DECODERS = {
     "llama-3.2-1b": "Llama 3.2 1B",
     "olmo-2-8-layers": "OLMo 2, 8 layers",
     "qwen2.5-12-layers": "Qwen2.5, 12 layers",
     "qwen3-8-layers-lora": "Qwen3, 8 layers, LoRA",
-}
-SMALL_LAYERS = {
     "gpt2-medium-clipped": "GPT-2 medium",
+    "pythia-410m-clipped": "Pythia 410M",
+}
+OTHER_MODELS = {
     "bert-large-clipped": "BERT large",
     "vit-large-clipped": "ViT large",
     "resnet-50-clipped": "ResNet-50",
 }
+WITHOUT_RIVALS = {"phi-3-10-layers": "Phi-3, 10 layers", "convnext-small": "ConvNeXt small"}
 
 
 @dataclass

@@ -18,7 +18,7 @@ from memorywall.simulate.machines.borrowing import machine_for
 _PROGRAM = "llama-3.2-1b"
 _STEP = f"data/measurements/h100-sxm/training/{_PROGRAM}.json.gz"
 # Each prediction takes a second, so only these programs' plans are predicted.
-_PREDICTED = (_PROGRAM, "qwen2.5-12-layers", "bert-large-clipped")
+_PREDICTED = (_PROGRAM, "qwen3-8-layers-lora", "bert-large-clipped", "convnext-small")
 _CAPS = [step / 50 for step in range(-16, 21)]
 _SAVING, _OVERHEAD = "Share of memory saved", "Share of time added"
 
@@ -104,6 +104,7 @@ def _add_runs(study: Study, runs: pd.DataFrame) -> None:
         "saving": measured("1", _SAVING),
         "overhead": measured("1", _OVERHEAD),
         "loss": measured("1", "Loss of the seventh step"),
+        "differing_arrays": measured("1", "Weights that differ from the plain run's after seven steps"),
         "compiling_seconds": measured("s", "Time to compile what a plan needs"),
         "planning_seconds": measured("s", "Time of the steps until the plan was final"),
     }
