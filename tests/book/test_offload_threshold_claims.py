@@ -151,3 +151,7 @@ def test_the_answers_follow_from_the_stated_inputs(results, seconds):
         [f"{12e12 / dram + 4e12 / it:.0f} ms" for it in (link, reads)],
         [f"= {12 * rate / link:.0f}, in place of {16 * rate / link:.0f}"],
     )
+
+
+def test_a_thin_gemm_pays_below_the_counted_floor(measured):
+    assert 32 < measured("16d,16d,d", 1) < 100

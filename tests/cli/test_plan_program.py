@@ -31,8 +31,8 @@ def test_the_plan_keeps_its_lanes_and_its_figures_are_against_the_plain_step(run
 def test_only_a_plan_that_may_round_compiles_and_so_can_gain_time(run):
     command = f"plan {LLAMA} --device h100-sxm --json --max-overhead"
     fast, exact = run(f"{command} -10%").json, run(f"{command} 16% --exact").json
-    assert fast["overhead"] <= -0.1 and fast["compiled_blocks"] == 16
-    assert exact["compiled_blocks"] == 0 < exact["recomputed_blocks"] and exact["saving"] < fast["saving"]
+    assert fast["overhead"] <= -0.1 and fast["compiled_layers"] == 16
+    assert exact["compiled_layers"] == 0 < exact["recomputed_layers"] and exact["saving"] < fast["saving"]
     assert "cap on time to 0.0%" in run(f"{command} -10% --exact").refusal
 
 

@@ -43,9 +43,9 @@ class ProgramPlan:
     baseline_bytes: int
     seconds: float
     compute_seconds: float
-    blocks: int
-    compiled_blocks: int
-    recomputed_blocks: int
+    layers: int
+    compiled_layers: int
+    recomputed_layers: int
     recomputing_seconds: float
     fetched_bytes: int
     stored_bytes: int
@@ -73,9 +73,9 @@ class ProgramPlan:
             "seconds": self.seconds,
             "is_lower_bound": self.is_lower_bound,
             "compute_seconds": self.compute_seconds,
-            "blocks": self.blocks,
-            "compiled_blocks": self.compiled_blocks,
-            "recomputed_blocks": self.recomputed_blocks,
+            "layers": self.layers,
+            "compiled_layers": self.compiled_layers,
+            "recomputed_layers": self.recomputed_layers,
             "recomputing_seconds": self.recomputing_seconds,
             "fetched_bytes": self.fetched_bytes,
             "stored_bytes": self.stored_bytes,
@@ -116,7 +116,7 @@ class ProgramPlan:
     def to_text(self) -> str:
         bound = "; both are lower bounds, since some work is unknown" if self.is_lower_bound else ""
         again = quantity(self.recomputing_seconds, "time")
-        recomputed = f"{self.recomputed_blocks} of {self.blocks} blocks, in {again}"
+        recomputed = f"{self.recomputed_layers} of {self.layers} layers, in {again}"
         moved = (
             f"{size(self.fetched_bytes)} to the device and {size(self.stored_bytes)} to the host, "
             f"which needs at most {size(self.host_bytes)}"
@@ -128,10 +128,10 @@ class ProgramPlan:
                 f"{size(self.baseline_bytes)}",
                 "Overhead": f"{self.overhead:z.1%}: {quantity(self.seconds, 'time')} in place of "
                 f"{quantity(self.compute_seconds, 'time')} (simulated{bound})",
-                "Compiled": f"{self.compiled_blocks} of {self.blocks} blocks"
-                if self.compiled_blocks
+                "Compiled": f"{self.compiled_layers} of {self.layers} layers"
+                if self.compiled_layers
                 else "nothing",
-                "Recomputed": recomputed if self.recomputed_blocks else "nothing",
+                "Recomputed": recomputed if self.recomputed_layers else "nothing",
                 "Moved": moved if self.host_bytes else "nothing",
                 "Basis": self.basis,
             }
@@ -223,9 +223,9 @@ def plan_on(
         baseline_bytes=profile.plain_bytes,
         seconds=share * best.seconds,
         compute_seconds=plain_seconds,
-        blocks=len(modes),
-        compiled_blocks=sum(mode.is_compiled for mode in modes),
-        recomputed_blocks=sum(mode.recomputation != KEEP for mode in modes),
+        layers=len(modes),
+        compiled_layers=sum(mode.is_compiled for mode in modes),
+        recomputed_layers=sum(mode.recomputation != KEEP for mode in modes),
         recomputing_seconds=share
         * sum(event.end - event.start for event in events if event.kind == "recompute"),
         fetched_bytes=moved,

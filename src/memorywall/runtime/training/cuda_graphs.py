@@ -22,7 +22,7 @@ _MOST_GRAPHS = 2  # of a kind, as for layers with and without a sliding window
 _WINDOW = 8  # calls of the step, over which the uses of each shape are counted
 _WAITING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAST_POOLED_BYTES = 2**20  # The allocator serves smaller requests from other segments.
-_NO_SECOND_DERIVATIVE = "a compiled block has no second derivative. Give `planned` the option exact=True."
+_NO_SECOND_DERIVATIVE = "a compiled layer has no second derivative. Give `planned` the option exact=True."
 
 
 class UnfitError(Exception):

@@ -15,7 +15,7 @@ _ALIGNMENT = 512  # Libraries choose their kernels by an address's alignment, so
 _LEAST_MOVED_BYTES, _MOST_RECOPIED_BYTES = 2**20, 2**16
 _CHANGED = (
     "one of the variables needed for gradient computation has been modified by an inplace operation. "
-    "A planned step may also need a block's weights, to recompute it"
+    "A planned step may also need a layer's weights, to recompute it"
 )
 
 

@@ -170,7 +170,7 @@ class PlannedStep:
         self._profile, self._best, self._checked_plans = self.profiler.profile(), None, 0
         for kind in self._model.compiled.values():
             if kind.failure:
-                self._note(f"a block of the planned step runs without torch.compile, since {kind.failure}.")
+                self._note(f"a layer of the planned step runs without torch.compile, since {kind.failure}.")
         return self._adopt(*self._chosen())
 
     def _chosen(self) -> tuple[StepPlan, Figures]:
