@@ -101,7 +101,7 @@ def test_a_stem_with_a_batch_norm_is_a_block_too(norm, stem):
 def test_a_late_plan_gives_way_to_one_that_saves_less_and_not_to_the_plain_step():
     planner = StepPlanner(own := profile(None))
     first = planner.plan(0.16, None)
-    late = {first.landmark: 0.2 * own.plain_seconds}
+    late = {first.key: 0.2 * own.plain_seconds}
     assert first.peak_bytes < planner.plan(0.16, None, late).peak_bytes < own.plain_bytes
 
 

@@ -24,6 +24,7 @@ WORTHWHILE = 0.01  # the least share of memory for which a slower plan is chosen
 # Copies are scheduled as if the link were this many times as fast. Above 1, the GPU waits for them.
 _HASTES = (1.0, 1.6, 3.0, 10.0)
 _STATE_SHARES = np.linspace(0, 1, 65)
+_LEVELS = 3  # of recomputation. A stage's menu has each without CUDA graphs, and then with them.
 _MOST_WORK = 10**8  # in candidates × stages × segments
 
 
@@ -35,8 +36,8 @@ class Move(NamedTuple):
     prefetch: int
 
 
-class Landmark(NamedTuple):
-    """Plans that are near each other in these miss their forecasts by similar times."""
+class PlanKey(NamedTuple):
+    """Identifies a checked plan. Plans with similar keys miss their forecasts by similar times."""
 
     has_graphs: bool
     peak_bytes: int
@@ -55,8 +56,8 @@ class StepPlan:
     is_plain: bool = False
 
     @property
-    def landmark(self) -> Landmark:
-        return Landmark(self.pool_bytes > 0, self.peak_bytes)
+    def key(self) -> PlanKey:
+        return PlanKey(self.pool_bytes > 0, self.peak_bytes)
 
 
 class UnreachableError(InputError):
@@ -96,7 +97,7 @@ class StepPlanner:
         self,
         max_overhead: float | None,
         max_memory: int | None,
-        late: Mapping[Landmark, float] | None = None,
+        late: Mapping[PlanKey, float] | None = None,
         excess: float = 0.0,
     ) -> StepPlan:
         """Returns the smallest plan within the overhead, or else the fastest within the memory.
@@ -133,7 +134,7 @@ class StepPlanner:
         raise UnreachableError(message, self._plan(nearest))
 
     def delay_at(
-        self, has_graphs: bool, peak_bytes: np.ndarray | int, late: Mapping[Landmark, float]
+        self, has_graphs: bool, peak_bytes: np.ndarray | int, late: Mapping[PlanKey, float]
     ) -> np.ndarray:
         """Interpolates how `late` plans were, by their peaks. One that saves nothing is not late."""
         alike = {each.peak_bytes: seconds for each, seconds in late.items() if each.has_graphs == has_graphs}
@@ -148,13 +149,13 @@ class StepPlanner:
         """Returns rows of the blocks recomputed in full and at all, CUDA graphs, stages moved and haste."""
         call, rate = self.profile.call, self.profile.link_rate
         has_selective = any(menu[1][0] != menu[2][0] for menu in self._menus)
-        graphed = {False, any(menu[0] != menu[3] for menu in self._menus)}
+        graphed = {False, any(menu[0] != menu[_LEVELS] for menu in self._menus)}
         for steps in (32, 16, 8, 4, 2):
             counts = sorted({round(step * len(self._blocks) / steps) for step in range(steps + 1)})
             levels = [
-                (a, b, c)
-                for a, b, c in product(counts, counts, graphed)
-                if b == a or (b > a and has_selective)
+                (full, recomputed, has_graphs)
+                for full, recomputed, has_graphs in product(counts, counts, graphed)
+                if recomputed == full or (recomputed > full and has_selective)
             ]
             moved = {math.ceil(step * len(call.stages) / steps) for step in range(1, steps + 1) if rate}
             # What comes before the first block, such as a ResNet's stem, can be too much for the link.
@@ -167,7 +168,7 @@ class StepPlanner:
         """Gives each candidate's place in each stage's menu."""
         ranks = np.array([self._blocks.index(stage.block) for stage in self.profile.call.stages])
         levels = (ranks >= candidates[..., :1]).astype(int) + (ranks >= candidates[..., 1:2])
-        return levels + 3 * candidates[..., 2:3].astype(int)
+        return levels + _LEVELS * candidates[..., 2:3].astype(int)
 
     def _pool_bytes(self) -> np.ndarray:
         """Gives the bytes of each candidate's CUDA graphs, which all blocks of a kind share."""

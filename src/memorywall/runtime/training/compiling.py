@@ -22,14 +22,14 @@ from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selectiv
 
 from memorywall.plan.training.parts import FULL, MOST_KEPT_MASKS, Mode
 from memorywall.runtime.capturing.trials import silenced
-from memorywall.runtime.training.cuda_graphs import BlockGraphs, GraphCache, Inspection
+from memorywall.runtime.training.cuda_graphs import BlockGraphs, CaptureCheck, GraphCache
 from memorywall.runtime.training.saved import SavedValues, copy_of, is_dense, packing
 
 BACKEND = "inductor"
 # Of the norm of all results, or of all gradients. Other dropout masks would differ by several times as much.
 _HALF_TOLERANCE, _SINGLE_TOLERANCE = 0.1, 0.02
 _REPLAY_TOLERANCE = 0.01  # A replay runs the same kernels, so only the order of atomic sums can differ.
-_MOST_GRAPHS = 512  # Dynamo traces each layer anew if it uses its own number, as a KV cache does.
+_RECOMPILE_LIMIT = 512  # Dynamo traces each layer anew if it uses its own number, as a KV cache does.
 _MOST_TRACES = 16  # of one block, whose shapes and modes need far fewer
 
 
@@ -110,7 +110,7 @@ def _keeps_masks(graph: GraphModule) -> bool:
     return bool(graph.graph.find_nodes(op="call_function", target=_dropout_by_mask))
 
 
-_LIMITS = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), _MOST_GRAPHS)
+_LIMITS = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), _RECOMPILE_LIMIT)
 _TRACING = torch._dynamo.config.patch(**_LIMITS, skip_nnmodule_hook_guards=False, specialize_float=True)
 _LOWERING = torch._inductor.config.patch(fallback_random=True)  # for the plain function's dropout masks
 _PARTITIONING = torch._functorch.config.patch(donated_buffer=False)  # which `retain_graph` cannot have
@@ -232,7 +232,7 @@ class CompiledKind:
         try:
             with silenced(), packing(saved.save):
                 with _same_random_state(device), torch.no_grad():
-                    with Inspection(copies := list(map(_stand_in, inputs)), device, kept_operators):
+                    with CaptureCheck(copies := list(map(_stand_in, inputs)), device, kept_operators):
                         graph(*copies)
                     del copies
                 expected, before = _trial(form, inputs, device), allocated()

@@ -15,17 +15,17 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from memorywall.runtime.training.saved import bytes_in, copy_of
+from memorywall.runtime.training.saved import bytes_in, copy_of, last_offset
 from memorywall.runtime.training.tape import written_arguments
 
 _MOST_GRAPHS = 2  # of a kind, as for layers with and without a sliding window
 _WINDOW = 8  # calls of the step, over which the uses of each shape are counted
-_WAITING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAST_POOLED_BYTES = 2**20  # The allocator serves smaller requests from other segments.
 _NO_SECOND_DERIVATIVE = "a compiled layer has no second derivative. Give `planned` the option exact=True."
 
 
-class UnfitError(Exception):
+class NotCapturableError(Exception):
     """A replay would not do what the block does."""
 
 
@@ -56,12 +56,12 @@ class BlockGraphs:
             return results, [bytes_in(each) for each in storages if each not in given]
 
         stream = _borrowed_stream(self, device) if device.type == "cuda" else None
-        self.forward, (results, self.kept) = _captured(forward, stream, None)
+        self.forward, (results, self.activations) = _captured(forward, stream, None)
         outputs = [each for each in results if isinstance(each, Tensor)]
         is_aliased = len({each.untyped_storage() for each in outputs} - given) < len(outputs)
         if is_aliased or not all(map(torch.equal, before, tensors)):
-            raise UnfitError("it changes an input, or its results share memory")
-        self.seeds = [torch.zeros_like(each) if each.requires_grad else None for each in outputs]
+            raise NotCapturableError("it changes an input, or its results share memory")
+        self.grad_outputs = [torch.zeros_like(each) if each.requires_grad else None for each in outputs]
         self._results = [each.detach() if isinstance(each, Tensor) else each for each in results]
         self.outputs = [each for each in self._results if isinstance(each, Tensor)]
 
@@ -71,7 +71,7 @@ class BlockGraphs:
                     torch.autograd.grad(
                         [each for each in outputs if each.requires_grad],
                         [each for each in tensors if each.requires_grad],
-                        [each for each in self.seeds if each is not None],
+                        [each for each in self.grad_outputs if each is not None],
                         retain_graph=True,
                         allow_unused=True,
                     )
@@ -79,9 +79,11 @@ class BlockGraphs:
             return [next(found) if each.requires_grad else None for each in tensors]
 
         self.backward, self.gradients = _captured(backward, stream, self.forward)
-        self.places = [place for place, each in enumerate(tensors) if each.untyped_storage() in read_again]
+        self.saved_inputs = [
+            place for place, each in enumerate(tensors) if each.untyped_storage() in read_again
+        ]
         self.load_inputs = _loader(tensors)
-        self.load_saved = _loader([*(tensors[place] for place in self.places), *self.kept])
+        self.load_saved = _loader([*(tensors[place] for place in self.saved_inputs), *self.activations])
 
     def __call__(self, *inputs: Any) -> list[Any]:
         outputs = iter(_Replay.apply(self, *(each for each in inputs if isinstance(each, Tensor))))
@@ -94,11 +96,17 @@ class _Replay(torch.autograd.Function):
         ctx.graphs = graphs
         graphs.load_inputs(tensors)
         graphs.forward.replay()
-        ctx.save_for_backward(*(tensors[place] for place in graphs.places), *map(Tensor.clone, graphs.kept))
+        ctx.save_for_backward(
+            *(tensors[place] for place in graphs.saved_inputs), *map(Tensor.clone, graphs.activations)
+        )
         outputs = tuple(map(copy_of, graphs.outputs))
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
-            *(each for each, seed in zip(outputs, graphs.seeds, strict=True) if seed is None)
+            *(
+                each
+                for each, grad_output in zip(outputs, graphs.grad_outputs, strict=True)
+                if grad_output is None
+            )
         )
         return outputs
 
@@ -110,16 +118,16 @@ class _Replay(torch.autograd.Function):
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             del ctx.graphs  # A loss that is kept for logging must not keep the pool.
         graphs.load_saved(saved)
-        for seed, gradient in zip(graphs.seeds, gradients, strict=True):
-            if seed is not None:
-                seed.zero_() if gradient is None else seed.copy_(gradient)
+        for grad_output, gradient in zip(graphs.grad_outputs, gradients, strict=True):
+            if grad_output is not None:
+                grad_output.zero_() if gradient is None else grad_output.copy_(gradient)
         graphs.backward.replay()
         return None, *(each if each is None else each.clone() for each in graphs.gradients)
 
 
 def _loader(targets: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None]:
     """Returns a function that fills the targets from tensors of their layouts, in a launch for each dtype."""
-    flat, groups = [_flat(each.detach()) for each in targets], defaultdict[object, list[int]](list)
+    flat, groups = [_spanned(each.detach()) for each in targets], defaultdict[object, list[int]](list)
     for place, target in enumerate(targets):
         # Bytes are copied faster one tensor at a time.
         groups[target.dtype if target.element_size() > 1 else place].append(place)
@@ -127,26 +135,27 @@ def _loader(targets: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], None]:
     def load(sources: Sequence[Tensor]) -> None:
         for places in groups.values():
             if len(places) == 1:
-                flat[places[0]].copy_(_flat(sources[places[0]]))
+                flat[places[0]].copy_(_spanned(sources[places[0]]))
             else:
-                torch._foreach_copy_([flat[n] for n in places], [_flat(sources[n]) for n in places])
+                torch._foreach_copy_([flat[n] for n in places], [_spanned(sources[n]) for n in places])
 
     return load
 
 
-def _flat(tensor: Tensor) -> Tensor:
+def _spanned(tensor: Tensor) -> Tensor:
     """Returns the memory that a tensor spans, which can be written even if its strides repeat elements."""
-    if tensor.is_contiguous():
-        return tensor
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.as_strided((last + 1,), (1,))
+    return tensor if tensor.is_contiguous() else tensor.as_strided((last_offset(tensor) + 1,), (1,))
 
 
 _spare_streams = defaultdict[torch.device, list[torch.cuda.Stream]](list)
 
 
 def _borrowed_stream(owner: object, device: torch.device) -> torch.cuda.Stream:
-    """cuBLAS has a workspace for each stream. A graph's end may free it, or else it stays for ever."""
+    """Returns a stream that no other live graph was captured on.
+
+    cuBLAS keeps a workspace for each stream. PyTorch 2.13 frees it with the graph, so two graphs must not
+    share one. PyTorch 2.11 never frees it, so a dead graph's stream is used again.
+    """
     spare = _spare_streams[device]
     stream = spare.pop() if spare else torch.cuda.Stream(device)
     weakref.finalize(owner, spare.append, stream)
@@ -154,13 +163,13 @@ def _borrowed_stream(owner: object, device: torch.device) -> torch.cuda.Stream:
 
 
 def _captured(work: Callable[[], Any], stream: Any, earlier: Any) -> tuple[Any, Any]:
-    """Returns a graph of `work`, and its results. It shares the pool of an `earlier` one, and closes that."""
+    """Returns a graph of `work`, and its results. With an `earlier` one, it shares and fills that pool."""
     graph, pool, was_collecting = torch.cuda.CUDAGraph(), earlier.pool() if earlier else None, gc.isenabled()
     gc.disable()  # A destructor that touched the GPU would spoil the capture.
     try:
         with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             results = work()
-            graph.ballast = _fill(pool, stream.device) if pool else []
+            graph.free_blocks = _allocate_free_blocks(pool, stream.device) if pool else []
     finally:
         if was_collecting:
             gc.enable()
@@ -168,7 +177,7 @@ def _captured(work: Callable[[], Any], stream: Any, earlier: Any) -> tuple[Any, 
     return graph, results
 
 
-def _fill(pool: tuple[int, int], device: torch.device) -> list[torch.UntypedStorage]:
+def _allocate_free_blocks(pool: tuple[int, int], device: torch.device) -> list[torch.UntypedStorage]:
     """Allocates a pool's free blocks. Nothing else can use them, so they must count as allocated."""
     sizes = [
         block["size"]
@@ -180,7 +189,7 @@ def _fill(pool: tuple[int, int], device: torch.device) -> list[torch.UntypedStor
     return [torch.UntypedStorage(size, device=device) for size in sorted(sizes, reverse=True)]
 
 
-class Inspection(TorchDispatchMode):
+class CaptureCheck(TorchDispatchMode):
     """Refuses operators that need the host or change an input, and random ones that would be drawn again."""
 
     def __init__(self, inputs: Sequence[Any], device: torch.device, kept_operators: Sequence[str]) -> None:
@@ -191,12 +200,14 @@ class Inspection(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, tensors = str(func), [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
         if name.startswith(("aten.index.", "aten.index_put")):
-            waits = any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1])
+            synchronises = any(
+                each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1]
+            )
         else:
-            waits = "linalg" in name or not _WAITING.isdisjoint(func.tags)
+            synchronises = "linalg" in name or not _SYNCHRONISING.isdisjoint(func.tags)
         is_random = torch.Tag.nondeterministic_seeded in func.tags
         if (
-            waits
+            synchronises
             or func.namespace != "aten"
             or any(each.device != self._device for each in tensors)
             or (is_random and not any(each in name for each in self._kept_operators))
@@ -204,7 +215,7 @@ class Inspection(TorchDispatchMode):
                 each.untyped_storage() in self._inputs for each in written_arguments(func, args, kwargs or {})
             )
         ):
-            raise UnfitError(f"it runs {name}")
+            raise NotCapturableError(f"it runs {name}")
         return func(*args, **(kwargs or {}))
 
 

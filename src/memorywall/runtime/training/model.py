@@ -39,7 +39,8 @@ class Model:
         )
         self.compiled: dict[Hashable, CompiledKind] = {}
         self.graphs = defaultdict[Hashable, GraphCache](GraphCache)  # by kind
-        # These have weights behind a side result only. Compiled, an unused one gives them zeros for None.
+        # In these kinds, some weights feed only an auxiliary output. If that went unused, a compiled block
+        # would give them zero gradients in place of None, and weight decay would change them.
         self.uncompiled: set[Hashable] = set()
         self.untaped: set[Hashable] = set()  # kinds whose tape does not give their values
         self._saved: SavedValues | None = None

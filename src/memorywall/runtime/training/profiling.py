@@ -81,12 +81,14 @@ class Profiler:
         if len(self._plain) < _PLAIN_CALLS and not self._trials and self._plain_estimate() < limit:
             return Instructions(is_plain=True, is_timed=True, has_memory=not self._plain)
         modes, costs = dict[str, Mode](), self._costs()
+        untried_by_kind = self._untried(costs)
         # Reading the allocator's counts slows the host, so the last calls take only times.
-        is_timing = bool(self._trials) and not any(self._untried().values()) and not self.is_complete
+        is_timing = bool(self._trials) and not any(untried_by_kind.values()) and not self.is_complete
+        leanest = [GRAPHED, COMPILED, Mode(FULL)] if is_timing and self._timed else [COMPILED, Mode(FULL)]
         # The last blocks of each kind try the modes that are still unknown, and the others run leanest.
-        for (kind, blocks), untried in zip(self._blocks().items(), self._untried().values(), strict=True):
+        for kind, blocks in self._blocks().items():
+            untried = untried_by_kind[kind]
             known = [*costs.get(kind, {}), *untried]
-            leanest = [GRAPHED] * (is_timing and bool(self._timed)) + [COMPILED, Mode(FULL)]
             lean = next((mode for mode in leanest if mode in known), PLAIN)
             others = [mode for mode in untried if mode != lean][: len(blocks) - (lean in untried)]
             others *= 3 if len(blocks) >= 9 * len(others) else 1  # for a median
@@ -124,14 +126,7 @@ class Profiler:
     def profile(self) -> Profile:
         base = self.scaled(max(reversed(self._trials), key=lambda trial: trial.has_gradients))
         base = reduce(Observation.retimed, map(self.scaled, self._timed), base)
-        profile = Profile(
-            base,
-            self._costs(),
-            self._update(),
-            math.inf,
-            0,
-            self.link_rate,
-        )
+        profile = Profile(base, self._costs(), self._update(), math.inf, 0, self.link_rate)
         passes = sum(segment_seconds(profile, StepPlan(0, 0)))
         passes -= profile.update.seconds * bool(profile.call.seconds(UPDATE))
         if self._plain:
@@ -189,8 +184,8 @@ class Profiler:
                     costs[PLAIN] = Cost(cost.forward_seconds, cost.backward_seconds, *costs[PLAIN][2:])
         return found
 
-    def _untried(self) -> dict[Hashable, list[Mode]]:
-        costs, untried = self._costs(), {}
+    def _untried(self, costs: dict[Hashable, dict[Mode, Cost]]) -> dict[Hashable, list[Mode]]:
+        untried = {}
         compiled = parts.compiled_kinds(self._lean[0].dropped_bytes)
         common = parts.common_kinds(Counter({kind: len(blocks) for kind, blocks in self._blocks().items()}))
         for kind in self._blocks():

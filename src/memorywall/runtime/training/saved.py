@@ -53,10 +53,16 @@ def bytes_in(storage: UntypedStorage) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
+def last_offset(tensor: Tensor) -> int:
+    """Returns the offset of a tensor's last element from its first, in elements."""
+    strides = tensor.stride()
+    return sum(map(mul, tensor.shape, strides)) - sum(strides)
+
+
 def _span(tensor: Tensor) -> slice:
     """Returns the bytes of its storage that a tensor reaches."""
-    first, item, strides = tensor.storage_offset(), tensor.element_size(), tensor.stride()
-    last = first + sum(map(mul, tensor.shape, strides)) - sum(strides)
+    first, item = tensor.storage_offset(), tensor.element_size()
+    last = first + last_offset(tensor)
     return slice(
         first * item // _ALIGNMENT * _ALIGNMENT, (last + 1) * item if tensor.numel() else first * item
     )

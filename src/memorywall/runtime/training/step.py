@@ -16,7 +16,7 @@ from memorywall.plan.training.parts import GRAPHED
 from memorywall.plan.training.planner import (
     TIME_MARGIN,
     WORTHWHILE,
-    Landmark,
+    PlanKey,
     StepPlan,
     StepPlanner,
     UnreachableError,
@@ -56,7 +56,7 @@ class PlannedStep:
         self._figures: Figures | None = None
         self._checks: list[Measurement] = []
         # By how much runs have exceeded the forecast: in seconds for each plan, and in bytes.
-        self._late, self._excess = dict[Landmark, float](), 0.0
+        self._late, self._excess = dict[PlanKey, float](), 0.0
         self._best: tuple[StepPlan, Figures] | None = None  # of the plans that have kept the caps
         self._update_room = 0.0
         self._checked_plans, self._is_settled, self._has_noted = 0, False, False
@@ -132,8 +132,9 @@ class PlannedStep:
     def _instruct(self, size: int, has_gradients: bool) -> Instructions:
         has_grown = size > self.profiler.size
         self.profiler.size = max(size, self.profiler.size)
-        for graphs in self._model.graphs.values() if has_grown else ():
-            graphs.clear()  # The next checks must see the pool that the new shape needs.
+        if has_grown:  # The next checks must see the pool that the new shape needs.
+            for graphs in self._model.graphs.values():
+                graphs.clear()
         if has_gradients and not self.profiler.has_seen_gradients:
             self.plan = None
         if not self.plan:
@@ -184,16 +185,14 @@ class PlannedStep:
         # Profiling slows the host, so the forecast may be too slow. Only a real run rules out every plan.
         fastest = planner.fastest_candidate()
         is_out_of_tries = self._checked_plans >= _MOST_PLANS
-        is_untried = (
-            fastest.landmark not in self._late and not is_out_of_tries and self._max_overhead is not None
-        )
+        is_untried = fastest.key not in self._late and not is_out_of_tries and self._max_overhead is not None
         if plan.is_plain and is_untried and fastest.peak_bytes < (1 - WORTHWHILE) * plain[1]:
             plan = fastest
-        elif problem and not self._best and (plan.is_plain or plan.landmark in self._late or is_out_of_tries):
+        elif problem and not self._best and (plan.is_plain or plan.key in self._late or is_out_of_tries):
             self._note(f"{problem} The step runs under the nearest plan.")
         if plan.is_plain:
             return plan, Figures(*plain, *plain)
-        seconds = plan.seconds + float(planner.delay_at(*plan.landmark, self._late))
+        seconds = plan.seconds + float(planner.delay_at(*plan.key, self._late))
         return plan, Figures(seconds, round(plan.peak_bytes + self._excess), *plain)
 
     def _adopt(self, plan: StepPlan, figures: Figures) -> StepPlan:
@@ -241,7 +240,7 @@ class PlannedStep:
         is_whole = is_counted and any(each.size == self.profiler.size for each in checks)
         if (is_whole and (updates or not profile.update.per_call)) or peak > plan.peak_bytes:
             self._excess = peak - plan.peak_bytes
-        self._late[plan.landmark], self._checked_plans = slow - plan.seconds, self._checked_plans + 1
+        self._late[plan.key], self._checked_plans = slow - plan.seconds, self._checked_plans + 1
         plain = profile.plain_seconds, profile.plain_bytes
         self._figures = Figures(median(times), round(plan.peak_bytes + self._excess), *plain)
         spare = math.inf if self._max_overhead is None else self._max_overhead + 1 - slow / plain[0]

@@ -189,7 +189,7 @@ def _flat(tensor: Any) -> Tensor:
     return tensor.as_strided((tensor.numel(),), (1,))
 
 
-def update_in_chunks(optimiser: Optimizer, share: float, link: Link, largest: float = 0.0) -> None:
+def update_in_chunks(optimiser: Optimizer, share: float, link: Link, largest: float) -> None:
     """Updates every weight as the optimiser's `step` would, and leaves `share` of the state on the host."""
     with _without_interruption():
         chunks, stateless = (

@@ -201,7 +201,9 @@ def _run(kernel: GridKernel, grid: Grid, machine: Machine) -> GridRun:
     peak = machine.flops_per_cycle(dtype)
     # The longest block may start last, and then the others cannot fill the time beside it.
     uneven = 1 + (grid.longest_block - 1) * min((1 + resident) / 2 / per_sm, 1)
-    cycles, flops = _cycles(grid, build, dtype, capability, machine), max(grid.flops, 1.0)
+    looped = _looped(grid, build)
+    code = _code(grid, build, looped)
+    cycles, flops = _cycles(grid, build, code, dtype, capability, machine), max(grid.flops, 1.0)
     work = Work(
         family=machine.architecture.places[kernel.family],
         blocks=float(grid.blocks),
@@ -217,7 +219,7 @@ def _run(kernel: GridKernel, grid: Grid, machine: Machine) -> GridRun:
         joules=grid.flops * grid.blocks * machine.joules_per_flop(dtype),
     )
     run = GridRun(grid, capability, build, occupancy, cycles, work, uses, machine.constants(work.family))
-    return run._replace(constants=_constants(run, traffic, uneven, machine))
+    return run._replace(constants=_constants(run, code, looped, traffic, uneven, machine))
 
 
 def _precision_of(grid: Grid, build: Build, device: Device) -> str:
@@ -226,13 +228,20 @@ def _precision_of(grid: Grid, build: Build, device: Device) -> str:
     return grid.dtype if has_mma or not grid.dots or grid.dtype == "fp64" else "fp32"
 
 
-def _constants(run: GridRun, traffic: list[ArrayTraffic], uneven: float, machine: Machine) -> FamilyConstants:
+def _constants(
+    run: GridRun,
+    code: Instructions,
+    looped: Instructions,
+    traffic: list[ArrayTraffic],
+    uneven: float,
+    machine: Machine,
+) -> FamilyConstants:
     """Returns the timing model's constants for a block that takes one step."""
     device, grid, build, cycles = machine.device, run.grid, run.build, run.cycles
     port = sum(moved.l2_read for moved in traffic) / grid.blocks / _PORT_BYTES_PER_CYCLE
     alone, l1 = cycles.alone, max(cycles.l1 * cycles.stretch, port)
     warm, cold = (
-        _waiting_cycles(grid, build, traffic, level.latency * device.running_clock, alone)
+        _waiting_cycles(grid, build, looped, traffic, level.latency * device.running_clock, alone)
         for level in (device.l2, device.dram)
     )
     tensor_cores = machine.fit.best_of(
@@ -252,15 +261,15 @@ def _constants(run: GridRun, traffic: list[ArrayTraffic], uneven: float, machine
         step_overlap=1.0,
         block_overlap=COSTS.block_overlap,
         clock_sag=machine.fit.constants_of(tensor_cores).clock_sag if build.mma and tensor_cores else 0.0,
-        l2_efficiency=_l2_efficiency(grid, build, traffic, machine),
+        l2_efficiency=_l2_efficiency(grid, code, traffic, machine),
         dram_efficiency=_dram_efficiency(grid, traffic),
     )
 
 
-def _code(grid: Grid, build: Build) -> Instructions:
+def _code(grid: Grid, build: Build, looped: Instructions) -> Instructions:
     """Returns all that one warp runs. Index patterns have no compiled code, so theirs is estimated."""
     if build.once.issued:
-        return Instructions(*(grid.rounds * np.array(build.once) + _looped(grid, build)).tolist())
+        return Instructions(*(grid.rounds * np.array(build.once) + looped).tolist())
     requests = sum(access.requests.issued for access in grid.accesses)
     return Instructions(WARP * _INSTRUCTIONS_PER_REQUEST * requests / grid.threads)
 
@@ -287,8 +296,10 @@ def _looped(grid: Grid, build: Build) -> Instructions:
     return Instructions(*total.tolist())
 
 
-def _cycles(grid: Grid, build: Build, dtype: str, capability: int, machine: Machine) -> Cycles:
-    code, warps = _code(grid, build), grid.threads / WARP
+def _cycles(
+    grid: Grid, build: Build, code: Instructions, dtype: str, capability: int, machine: Machine
+) -> Cycles:
+    warps = grid.threads / WARP
     # The compiler may have two groups of warps repeat a dot that is too small to share.
     flops = max(grid.flops, warps * code.mma_flops) / machine.flops_per_cycle(dtype)
     flops /= _OLDER_MMA_SHARE if build.mma == "mma" and capability // 10 in (9, 10) else 1
@@ -338,14 +349,14 @@ def _l1_cycles(grid: Grid, build: Build, code: Instructions) -> float:
 
 
 def _waiting_cycles(
-    grid: Grid, build: Build, traffic: list[ArrayTraffic], latency: float, busy: float
+    grid: Grid, build: Build, looped: Instructions, traffic: list[ArrayTraffic], latency: float, busy: float
 ) -> float:
     """Returns how long a block waits with nothing to do. A pipeline hides a wait behind the earlier steps."""
     ahead = cycles = 0.0
     wait, traced = latency * COSTS.load_wait, sum(access.waits for access in grid.accesses)
-    if traced and not grid.dots and (looped := _looped(grid, build).load_waits):
+    if traced and not grid.dots and looped.load_waits:
         # The assembler decides which of a loop's loads are in flight together.
-        wait = latency * COSTS.looped_wait * looped / traced
+        wait = latency * COSTS.looped_wait * looped.load_waits / traced
     for access in grid.accesses:
         moved, requests = traffic[access.array], access.requests
         if access.is_async(build):
@@ -374,8 +385,8 @@ def _l2_cost(access: Access) -> float:
     return sectors / max(requests.sectors, 1e-9)
 
 
-def _l2_efficiency(grid: Grid, build: Build, traffic: list[ArrayTraffic], machine: Machine) -> float:
-    cost, busiest = COSTS.spill * grid.blocks * grid.threads / WARP * _code(grid, build).spilled_bytes, 0.0
+def _l2_efficiency(grid: Grid, code: Instructions, traffic: list[ArrayTraffic], machine: Machine) -> float:
+    cost, busiest = COSTS.spill * grid.blocks * grid.threads / WARP * code.spilled_bytes, 0.0
     for access in grid.accesses:
         moved, size = traffic[access.array], grid.blocks * access.requests.sectors * SECTOR_BYTES
         if access.kind == "load":
