@@ -30,7 +30,7 @@ from memorywall.plan.training import parts  # noqa: E402
 from memorywall.plan.training.parts import FULL, GRAPHED, KEEP, SELECTIVE, Mode  # noqa: E402
 from memorywall.plan.training.planner import Move  # noqa: E402
 from memorywall.plan.training.profile import Observation, Segment  # noqa: E402
-from memorywall.runtime.training import compiling, cuda_graphs, saved, update  # noqa: E402
+from memorywall.runtime.training import compiling, cuda_graphs, profiling, saved, update  # noqa: E402
 from memorywall.runtime.training.call import Call, Instructions, Measurement  # noqa: E402
 from memorywall.runtime.training.model import Model  # noqa: E402
 from tests.plan.test_training_planner import profile as hand_profile  # noqa: E402
@@ -657,6 +657,25 @@ def test_a_step_is_profiled_in_every_compiled_mode(graphing, monkeypatch):
     step = assert_same(loop, wrap, 1e-3, network=dropping, optimiser=torch.optim.SGD)
     (costs,) = step.profiler.profile().costs.values()
     assert step.plan and {GRAPHED, Mode(FULL, True), Mode(KEEP, True), Mode(KEEP)} <= set(costs)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("period", [3, 4])
+def test_the_updates_memory_is_measured_whichever_calls_update(graphing, monkeypatch, period):
+    monkeypatch.setattr(parts, "_LEAST_COMMON_BLOCKS", 3)
+    monkeypatch.setattr(parts, "HOST_BOUND_SECONDS", math.inf)
+    # A tape is tried only where compiling is slower, which would shift the calls that take only times.
+    monkeypatch.setattr(profiling, "is_worth_compiling", lambda _: True)
+    world, count = made(dropping), itertools.count(1)
+
+    def train():
+        loss = world.model(world.batches[0]).square().mean()
+        return loss.backward() if next(count) % period else finish(world, loss)
+
+    step = planned(train, max_overhead=100.0)
+    for _ in range(16):
+        step()
+    assert step.profiler.profile().update.peak_bytes > 0
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")

@@ -62,7 +62,9 @@ class Profiler:
 
     @property
     def awaits_update(self) -> bool:
-        return self._updating_calls > 0 and len(self._updates) < _UPDATES and self._calls < _LONGEST_PERIOD
+        # With gradient accumulation, every update so far may have come in a call that took only times.
+        is_known = len(self._updates) >= _UPDATES and any(each.peak_bytes for each in self._updates)
+        return self._updating_calls > 0 and not is_known and self._calls < _LONGEST_PERIOD
 
     @cached_property
     def link_rate(self) -> float | None:
@@ -147,7 +149,9 @@ class Profiler:
             return Update(per_call=0.0)
         weights, state = sum(map(update.weight_bytes, self._model.optimisers)), self._model.state_bytes()[0]
         chunk = parts.STREAMED_SHARE * parts.chunk_bytes(weights) * state / max(weights, 1)
-        peaks = [each.peak_bytes for each in seen if each.peak_bytes] or [0]  # Some calls take only times.
+        # Some calls take only times. A plain update's peak is then a safe bound.
+        peaks = [each.peak_bytes for each in seen if each.peak_bytes]
+        peaks = peaks or [max(each.peak_bytes for each in self._updates)]
         seconds, peak = min(each.seconds for each in seen), max(peaks[-2:])
         return Update(seconds, peak, state, chunk, self._updating_calls / self._calls)
 
