@@ -58,8 +58,10 @@ def visit(browser):
     """Opens a file, and gives the page and a list that gathers its failed requests and script errors."""
     context = browser.new_context(viewport={"width": 1280, "height": 900})
 
-    def open_file(file):
+    def open_file(file, phone_width=None):
         page, faults = context.new_page(), []
+        if phone_width:  # After a later resize, the sidebar would slide over the page and catch taps.
+            page.set_viewport_size({"width": phone_width, "height": 700})
 
         def refuse(route):
             faults.append(f"network request: {route.request.url}")

@@ -159,18 +159,20 @@ def test_what_it_needs_and_what_is_usable_never_look_alike(page, results):
 
 
 @pytest.mark.parametrize("view", ["models", "squares"])
-def test_on_a_phone_a_tapped_gpu_stays_under_the_finger_with_its_answer_in_view(page, view):
-    page.set_viewport_size({"width": 390, "height": 700})
+def test_on_a_phone_a_tapped_gpu_stays_under_the_finger_with_its_answer_in_view(visit, book, view):
+    page, faults = visit(book / "explorer.html", phone_width=390)
     choose(page, view)
     for gpu in ("jetson-orin-nano-8gb", "t4", "rtx-4090", "h100-sxm"):
         row = page.locator(f".cards [data-gpu={gpu}]")
         row.evaluate("it => it.scrollIntoView({ block: 'center', behavior: 'instant' })")
         before = row.bounding_box()
         page.mouse.click(before["x"] + 30, before["y"] + 12)
-        page.wait_for_timeout(200)
+        # The theme's own scripts answer a scroll in the next frame.
+        page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
         assert row.bounding_box() == pytest.approx(before, abs=1.5)
         brief = page.locator(".explorer .brief")
         assert brief.inner_text().startswith(with_card_names(gpu)) and 0 < brief.bounding_box()["y"] < 680
+    assert faults == []
 
 
 def test_a_choice_is_never_changed_in_silence(page):

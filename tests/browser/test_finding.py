@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-PHONE = {"width": 390, "height": 700}
-
 
 @pytest.mark.parametrize(
     ("query", "among_the_first"),
@@ -57,8 +55,7 @@ def test_a_link_opens_its_fold_every_time(visit, book, tmp_path):
 
 
 def test_on_a_phone_the_contents_drawer_closes_on_the_section_that_was_tapped(visit, book):
-    page, faults = visit(book / "scorecard.html")
-    page.set_viewport_size(PHONE)
+    page, faults = visit(book / "scorecard.html", phone_width=390)
     for _ in range(2):
         page.locator(".secondary-toggle:visible").click()
         page.locator("dialog[open] a", has_text="FRUGAL").click()

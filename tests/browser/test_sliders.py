@@ -45,10 +45,10 @@ class Slider:
 def slider(visit, book):
     opened = []
 
-    def find(name):
+    def find(name, phone_width=None):
         files = [it for it in book.rglob("*.html") if f'data-name="{name}"' in it.read_text(encoding="utf-8")]
         assert files, f"no page has the slider {name}"
-        page, faults = visit(files[0])
+        page, faults = visit(files[0], phone_width)
         opened.append(faults)
         return Slider(page.locator(f".slider[data-name={name}]").first, name)
 
@@ -130,9 +130,7 @@ def test_a_training_steps_peak_is_the_measured_one(
 
 @pytest.mark.parametrize("name", SLIDERS)
 def test_on_a_phone_no_control_moves_from_end_to_end_and_the_plot_stays_whole(slider, name):
-    root = slider(name).root
-    root.page.set_viewport_size({"width": 360, "height": 700})
-    root.page.wait_for_timeout(300)
+    root = slider(name, phone_width=360).root
     tops = set()
     for key in ("End", "Home"):
         for field in root.locator("input").all():
