@@ -750,6 +750,66 @@ def test_a_block_with_a_changing_number_is_not_compiled_in_every_call(rounding, 
     assert [call.stages[0].mode.is_compiled for call in step.calls] == [True, True, False, False]
 
 
+def _branching(self, x):
+    y = self.inner(x).sin().tanh().cos()
+    return y * 2 if getattr(self, "branches", False) and y.sum() > 0 else y
+
+
+def settled(function, **caps):
+    """Returns a steady step of eight layers, its model and its batch."""
+    world = made(lambda: nn.Sequential(*(Odd(function) for _ in range(8))))
+    step = planned(lambda x: finish(world, world.model(x).square().mean()), **caps)
+    x = torch.randn(4096, 8, device=DEVICE)
+    while not step.is_steady:
+        step(x)
+    return step, world.model, x
+
+
+@pytest.mark.filterwarnings("ignore:max_overhead")
+@pytest.mark.parametrize("more_rows", [0, 1])
+def test_a_layer_that_stops_compiling_is_still_recomputed(rounding, monkeypatch, more_rows):
+    monkeypatch.setattr(profiling, "is_worth_compiling", lambda _: True)
+    step, model, x = settled(_branching, max_overhead=100.0)
+    assert any(mode.is_compiled for mode in step.plan.modes.values())
+    for layer in model:
+        layer.branches = True
+    step(x)
+    with pytest.warns(UserWarning, match="without torch.compile"):
+        for _ in range(60):
+            step(torch.cat([x, x[:more_rows]]))
+    assert not any(mode.is_compiled for mode in step.plan.modes.values()) and step.saving > 0.4
+
+
+@pytest.mark.filterwarnings("ignore:max_overhead")
+def test_a_plan_is_checked_again_once_when_its_layers_keep_falling_back(rounding, monkeypatch):
+    monkeypatch.setattr(profiling, "is_worth_compiling", lambda _: True)
+    step, model, x = settled(_branching, max_overhead=100.0)
+
+    def steadiness(calls):
+        return [(step(x), step.is_steady)[1] for _ in range(calls)]
+
+    hooks = [layer.register_forward_hook(lambda *_: None) for layer in model]
+    assert all(steadiness(1))
+    for hook in hooks:
+        hook.remove()
+    assert all(steadiness(31))
+    for layer in model:
+        layer.register_forward_hook(lambda *_: None)
+    assert [is_steady for is_steady, _ in itertools.groupby(steadiness(100))] == [True, False, True]
+
+
+def test_a_warning_about_the_compiler_hides_none_about_the_caps(rounding):
+    with pytest.warns(UserWarning) as warned:
+        settled(lambda self, x: self.inner(x).sin() * (1 if x.sum() > 0 else 2), max_memory=10**4)
+    assert [str(each.message)[:12] for each in warned] == ["a layer of t", "no plan keep"]
+
+
+def test_a_missed_cap_on_time_says_why_a_layer_has_no_cuda_graphs(graphing, monkeypatch):
+    monkeypatch.setattr(parts, "HOST_BOUND_SECONDS", math.inf)
+    with pytest.warns(UserWarning, match="Raise the cap on time.*CUDA graphs, since it runs aten.clamp_"):
+        settled(_clamping, max_overhead=-0.999)
+
+
 def _hooked(logits, labels, log):
     loss = functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
     logits.register_hook(log.append)
@@ -929,6 +989,7 @@ def test_real_times_correct_a_forecast_that_is_wrong_either_way(gloom, each):
         scaled=lambda measured: measured.call,
         size=1,
         awaits_update=False,
+        is_complete=True,
     )
     step._replan()
     while not step.is_steady:

@@ -52,8 +52,11 @@ class Profiler:
 
     @property
     def is_complete(self) -> bool:
-        has_graphs = any(GRAPHED in costs for costs in self._costs().values())
-        return len(self._timed) >= (2 if has_graphs else 1)
+        costs = self._costs()
+        if len(self._timed) < (2 if any(GRAPHED in modes for modes in costs.values()) else 1):
+            return False
+        # A kind that has stopped compiling has yet to try its eager modes.
+        return all(self._model.may_compile(kind) for kind, modes in self._untried(costs).items() if modes)
 
     @property
     def has_seen_gradients(self) -> bool:

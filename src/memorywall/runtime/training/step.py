@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from statistics import median
+from statistics import mean, median
 from threading import Lock
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 
 from memorywall._base.errors import note
 from memorywall._base.units import format_quantity
-from memorywall.plan.training.parts import GRAPHED
+from memorywall.plan.training.parts import GRAPHED, PLAIN
 from memorywall.plan.training.planner import (
     TIME_MARGIN,
     WORTHWHILE,
@@ -22,7 +22,7 @@ from memorywall.plan.training.planner import (
     UnreachableError,
     update_seconds,
 )
-from memorywall.plan.training.profile import UPDATE, Profile
+from memorywall.plan.training.profile import UPDATE, Profile, Stage
 from memorywall.runtime.capturing.session import CAPTURING
 from memorywall.runtime.training.call import Call, Instructions, Measurement
 from memorywall.runtime.training.model import Model
@@ -33,6 +33,8 @@ _RUNNING = Lock()  # Modules and optimisers are wrapped for the whole process.
 _USABLE_SHARE = 0.9  # of the GPU's memory, which leaves room for fragmentation
 _CHECKED_CALLS, _MOST_PLANS = 5, 6
 _UNUSED_TIME = 0.04  # of the plain step's, for which it is worth planning again
+# A plan is checked again if, over so many calls, a larger share of its stages fall back than in its checks.
+_WATCHED_CALLS, _MORE_FALLBACKS = 16, 0.2
 
 
 class PlannedStep:
@@ -59,7 +61,9 @@ class PlannedStep:
         self._late, self._excess = dict[PlanKey, float](), 0.0
         self._best: tuple[StepPlan, Figures] | None = None  # of the plans that have kept the caps
         self._update_room = 0.0
-        self._checked_plans, self._is_settled, self._has_noted = 0, False, False
+        self._checked_plans, self._is_settled, self._noted = 0, False, set[str]()
+        # For each recent call, the share of stages that could not run as planned, and the most yet checked.
+        self._fallbacks, self._checked_fallbacks = list[float](), 0.0
 
     @property
     def saving(self) -> float:
@@ -137,9 +141,11 @@ class PlannedStep:
                 graphs.clear()
         if has_gradients and not self.profiler.has_seen_gradients:
             self.plan = None
+        if self.plan and has_grown:
+            self._replan()
         if not self.plan:
             return self.profiler.instructions(self._limit())
-        plan, awaits_update = self._replan() if has_grown else self.plan, self.profiler.awaits_update
+        plan, awaits_update = self.plan, self.profiler.awaits_update
         knows_update = bool(self._profile and self._profile.update.per_call)
         return Instructions(
             modes=plan.modes,
@@ -155,24 +161,52 @@ class PlannedStep:
         if not (instructions := call.instructions):
             return
         self.profiler.count(call.has_updated)
-        if not (measured := call.measurement):
+        if self.plan and self._is_outdated(call.stages):
+            self._late.clear()
+            self._replan()
+        elif not (measured := call.measurement):
             return
-        if not self.plan:
+        elif not self.plan:
             self.profiler.add(measured, instructions)
-            if self.profiler.is_complete:
-                self._replan()
+            self._replan()
         elif not instructions.has_memory:
             self._check(measured)
         elif self.profiler.add_update(measured, instructions.is_plain):
             self._replan()
 
-    def _replan(self) -> StepPlan:
-        """Plans for a new profile, for which no plan has been checked."""
+    def _fallback_share(self, stages: Sequence[Stage]) -> float:
+        """Returns the share of stages that ran in another mode than the plan's, as a hooked block does."""
+        assert self.plan
+        return sum(each.mode != self.plan.modes.get(each.block, PLAIN) for each in stages) / (
+            len(stages) or 1
+        )
+
+    def _is_outdated(self, stages: Sequence[Stage]) -> bool:
+        """Watches for calls that no longer follow the plan. It reads no clock, so that no call must wait."""
+        assert self.plan
+        kinds = {each.kind for each in stages if self.plan.modes.get(each.block, PLAIN).is_compiled}
+        if not all(map(self._model.may_compile, kinds)):
+            return True
+        if self._is_settled:
+            self._fallbacks.append(self._fallback_share(stages))
+        if len(self._fallbacks) < _WATCHED_CALLS:
+            return False
+        share, self._fallbacks = mean(self._fallbacks), []
+        if is_outdated := share > self._checked_fallbacks + _MORE_FALLBACKS:
+            self._checked_fallbacks = share
+        return is_outdated
+
+    def _replan(self) -> None:
+        """Plans afresh, or leaves the step without a plan until its profile is complete."""
+        if not self.profiler.is_complete:
+            self.plan = None
+            return
         self._profile, self._best, self._checked_plans = self.profiler.profile(), None, 0
         for kind in self._model.compiled.values():
             if kind.failure:
-                self._note(f"a layer of the planned step runs without torch.compile, since {kind.failure}.")
-        return self._adopt(*self._chosen())
+                message = f"a layer of the planned step runs without torch.compile, since {kind.failure}."
+                self._note("compiling", message)
+        self._adopt(*self._chosen())
 
     def _chosen(self) -> tuple[StepPlan, Figures]:
         assert self._profile
@@ -189,15 +223,19 @@ class PlannedStep:
         if plan.is_plain and is_untried and fastest.peak_bytes < (1 - WORTHWHILE) * plain[1]:
             plan = fastest
         elif problem and not self._best and (plan.is_plain or plan.key in self._late or is_out_of_tries):
-            self._note(f"{problem} The step runs under the nearest plan.")
+            reasons = [kind.why_not_graphed for kind in self._model.compiled.values() if kind.why_not_graphed]
+            if reasons and self._max_overhead is not None:
+                problem += f" A layer cannot be replayed as CUDA graphs, since {reasons[0]}."
+            self._note("caps", f"{problem} The step runs under the nearest plan.")
         if plan.is_plain:
             return plan, Figures(*plain, *plain)
         seconds = plan.seconds + float(planner.delay_at(*plan.key, self._late))
         return plan, Figures(seconds, round(plan.peak_bytes + self._excess), *plain)
 
-    def _adopt(self, plan: StepPlan, figures: Figures) -> StepPlan:
+    def _adopt(self, plan: StepPlan, figures: Figures) -> None:
         assert self._profile
-        self.plan, self._figures, self._checks, self._is_settled = plan, figures, [], plan.is_plain
+        self.plan, self._figures, self._is_settled = plan, figures, plan.is_plain
+        self._checks, self._fallbacks = [], []
         # Streamed chunks must come often, so then the resident ones stay small too.
         room = plan.peak_bytes - plan.pool_bytes - self._profile.update.peak_bytes
         self._update_room = 0.0 if plan.state_share else max(room, 0.0)
@@ -207,11 +245,10 @@ class PlannedStep:
             self._model.graphs[kind].clear()
         if self._model.saved.link.device.type == "cuda":
             torch.cuda.empty_cache()
-        return plan
 
-    def _note(self, message: str) -> None:
-        if not self._has_noted:
-            self._has_noted = True
+    def _note(self, topic: str, message: str) -> None:
+        if topic not in self._noted:
+            self._noted.add(topic)
             note(message)
 
     def _check(self, measured: Measurement) -> None:
@@ -222,6 +259,8 @@ class PlannedStep:
         # The first call under a plan allocates its pinned memory.
         if len(checks := self._checks[1:]) < _CHECKED_CALLS:
             return
+        fallbacks = mean(self._fallback_share(each.call.stages) for each in checks)
+        self._checked_fallbacks = max(self._checked_fallbacks, fallbacks)
         updates = [seconds for each in checks if (seconds := each.call.seconds(UPDATE))]
         updating = median(updates or [float(update_seconds(profile, np.array(plan.state_share)))])
         times = sorted(
