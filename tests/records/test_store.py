@@ -31,6 +31,20 @@ def test_a_record_with_groups_and_masks_still_reads():
     assert (len(rows), *first[["group", "causal", "window", "dram_read_bytes"]]) == (24, 4, 1, 256, 4275456)
 
 
+@pytest.mark.parametrize(
+    ("kind", "count", "first"),
+    [
+        ("ladder_times", 28, {"step": "naive", "n": 2048, "seconds": 0.0351357}),
+        ("ladder_counters", 28, {"shared_wavefronts": 262144, "l1_sectors": 8862564352}),
+        ("pattern_times", 129, {"config": '{"group": 1, "block_threads": 256}', "seconds": 0.00737638}),
+        ("pattern_counters", 45, {"subject": "sum", "dram_read_bytes": 16780032}),
+    ],
+)
+def test_records_of_the_ladder_and_the_patterns_still_read(kind, count, first):
+    rows = read_records(FORMAT_1.with_name("format-1-own-kernels"), kind)
+    assert (len(rows), rows.iloc[0][list(first)].to_dict()) == (count, first)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_records_give_no_rows_but_the_columns(tmp_path, kind):
     table = read_records(tmp_path / "absent", kind)
