@@ -29,9 +29,10 @@ from memorywall import InputError, capture, plan_program, planned  # noqa: E402
 from memorywall.plan.training import parts  # noqa: E402
 from memorywall.plan.training.parts import FULL, GRAPHED, KEEP, SELECTIVE, Mode  # noqa: E402
 from memorywall.plan.training.planner import Move  # noqa: E402
-from memorywall.plan.training.profile import Observation, Segment  # noqa: E402
+from memorywall.plan.training.profile import Observation, Segment, Stage, costs_in  # noqa: E402
 from memorywall.runtime.training import compiling, cuda_graphs, profiling, saved, update  # noqa: E402
 from memorywall.runtime.training.call import Call, Instructions, Measurement  # noqa: E402
+from memorywall.runtime.training.changes import Fallbacks  # noqa: E402
 from memorywall.runtime.training.model import Model  # noqa: E402
 from tests.plan.test_training_planner import profile as hand_profile  # noqa: E402
 
@@ -701,7 +702,21 @@ def test_a_kept_loss_keeps_no_cuda_graphs(graphing):
     assert loss.grad_fn and graphs() is None
 
 
-def test_weights_behind_an_unused_result_get_no_gradient(rounding):
+def _returning_a_side_result(self, x):
+    return (y := self.inner(x).sin()), self.side(y)
+
+
+def _storing_a_side_result(self, x):
+    self.stored = self.side(x)
+    return (self.inner(x).sin(),)
+
+
+@pytest.mark.filterwarnings("ignore:max_overhead")
+@pytest.mark.parametrize(
+    ("function", "frozen_calls"),
+    [(_returning_a_side_result, 0), (_storing_a_side_result, 0), (_returning_a_side_result, 12)],
+)
+def test_weights_behind_an_unused_result_get_no_gradient(rounding, function, frozen_calls):
     class Layers(nn.ModuleList):
         def forward(self, x):
             for layer in self:
@@ -709,18 +724,75 @@ def test_weights_behind_an_unused_result_get_no_gradient(rounding):
             return x
 
     def network():
-        layers = Layers(Odd(lambda self, x: (y := self.inner(x).sin(), self.side(y))) for _ in "ab")
+        layers = Layers(Odd(function) for _ in "ab")
         for layer in layers:
             layer.side = nn.Linear(8, 1)
         return layers
 
     def loop(wrap, world):
-        world.batches = world.batches[:7]
-        return usual(wrap, world)
+        step = wrap(lambda x: finish(world, world.model(x).square().mean()))
+        for call in range(frozen_calls + 12):
+            for layer in world.model:
+                layer.side.requires_grad_(call >= frozen_calls)
+            step(world.batches[0])
 
-    assert assert_same(
-        loop, functools.partial(planned, max_overhead=100.0), network=network
-    )._model.uncompiled
+    with pytest.warns(UserWarning, match="auxiliary result"):
+        assert_same(loop, functools.partial(planned, max_overhead=100.0), 1e-4, network=network)
+
+
+@pytest.mark.parametrize("mode", [Mode(FULL, True), GRAPHED])
+def test_a_form_that_compiles_again_is_checked_again_and_can_be_retained(graphing, monkeypatch, mode):
+    trials, trial = [], compiling._trial
+
+    def watched(function, inputs, device):
+        if isinstance(function, torch.fx.GraphModule):
+            trials.append(next(len(each) for each in inputs if type(each) is torch.Tensor))
+        return trial(function, inputs, device)
+
+    def loop(wrap, world):
+        def train(x):
+            (loss := world.model(x).square().mean()).backward(retain_graph=True)
+            finish(world, loss)
+
+        step = wrap(train)
+        for rows in (6, 5, 4, 3, 2):
+            world.model[1][0].requires_grad_(rows > 2)
+            step(world.batches[0][:rows])
+
+    monkeypatch.setattr(compiling, "_trial", watched)
+    assert_same(loop, forced(mode), 1e-3, network=dropping, optimiser=torch.optim.SGD)
+    # The third shape makes the form dynamic, and the last call freezes weights.
+    assert sorted(set(trials)) == [2, 4, 5, 6]
+
+
+def test_a_bad_batch_does_not_stop_the_compiling(rounding):
+    world = made(lambda: nn.Sequential(*(Odd(_branching) for _ in "ab")))
+    step = forced(Mode(FULL, True))(lambda x: finish(world, world.model(x).mean()))
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        step(world.batches[0][:, :7])
+    step(world.batches[0])
+    assert all(stage.mode.is_compiled for stage in step.calls[-1].stages)
+
+
+def test_frozen_blocks_are_no_failure_of_the_compiler(rounding):
+    world = made(lambda: nn.Sequential(*(Odd(_branching) for _ in "ab")))
+    world.model[0].requires_grad_(False)
+    step = forced(Mode(FULL, True))(lambda x: finish(world, world.model(x).mean()))
+    step(world.batches[0])
+    assert [kind.failure for kind in step.model.compiled.values()] == ["", ""]
+
+
+def test_live_cuda_graphs_never_share_a_stream(monkeypatch):
+    pool, device = itertools.cycle(range(3)), object()
+    monkeypatch.setattr(torch.cuda, "Stream", lambda _: next(pool))
+    owners = [nn.Identity() for _ in range(4)]
+    first = cuda_graphs._borrowed_stream(owners[0], device)
+    next(pool), next(pool)  # Other code brings the pool round to the first stream again.
+    assert {first, *(cuda_graphs._borrowed_stream(each, device) for each in owners[1:3])} == {0, 1, 2}
+    with pytest.raises(cuda_graphs.NotCapturableError):
+        cuda_graphs._borrowed_stream(owners[3], device)
+    del owners[0]
+    assert cuda_graphs._borrowed_stream(owners[-1], device) == first
 
 
 def test_a_block_that_cannot_be_compiled_is_taped(rounding):
@@ -796,6 +868,14 @@ def test_a_plan_is_checked_again_once_when_its_layers_keep_falling_back(rounding
     for layer in model:
         layer.register_forward_hook(lambda *_: None)
     assert [is_steady for is_steady, _ in itertools.groupby(steadiness(100))] == [True, False, True]
+
+
+def test_fallbacks_count_again_once_they_have_ceased():
+    watch, modes = Fallbacks(), {"layer": GRAPHED}
+    as_planned, fallen = ([Stage("layer", "kind", mode)] for mode in (GRAPHED, Mode()))
+    watch.allow(modes, [fallen])
+    calls = [fallen] * 16 + [as_planned] * 16 + [fallen] * 32
+    assert [call for call, stages in enumerate(calls, 1) if watch.have_grown(modes, stages)] == [48]
 
 
 def test_a_warning_about_the_compiler_hides_none_about_the_caps(rounding):
@@ -1031,8 +1111,7 @@ def peak_of(function):
 @pytest.mark.parametrize("has_blocks", [False, True])
 def test_the_memory_is_really_saved(has_blocks):
     def network():
-        layers = [nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Softsign()) for _ in range(12)]
-        return nn.Sequential(*(layers if has_blocks else itertools.chain(*layers)))
+        return _wide_layers() if has_blocks else nn.Sequential(*itertools.chain(*_wide_layers()))
 
     world = made(network)
     train = functools.partial(
@@ -1046,6 +1125,80 @@ def test_the_memory_is_really_saved(has_blocks):
         step()
     assert peak_of(step) < 0.55 * plain_peak
     assert step.peak_bytes <= others + 0.45 * plain_peak
+
+
+def _wide_layers():
+    return nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Softsign()) for _ in range(12)))
+
+
+class Stack(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = _wide_layers()
+
+    def forward(self, x, drop=0.0):
+        for layer in self.layers:
+            x = x if random.random() < drop else layer(x)
+        return x
+
+
+def _unfreezing(world, x, call):
+    world.model.layers[:9].requires_grad_(call >= 20)
+    return world.model(x)
+
+
+CHANGES = {
+    "unfreezing": _unfreezing,
+    "a second model": lambda world, x, call: world.model(world.other(x) if call >= 20 else x),
+    "a new root": lambda world, x, call: (world.wrapped if call >= 20 else world.model)(x),
+    "a root in each call": lambda world, x, call: nn.Sequential(*world.model.layers)(x),
+    "more passes": lambda world, x, call: sum(world.model(x) for _ in range(2 if call >= 20 else 1)),
+    "layer drop": lambda world, x, call: world.model(x, drop=0.25 * (call < 45)),
+    **{
+        f"no backward pass in call {skipped}": lambda world, x, call, skipped=skipped: (
+            world.model(x).detach() if call == skipped else world.model(x)
+        )
+        for skipped in range(4)
+    },
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_cap_on_memory_holds_when_the_trained_layers_change(change):
+    world, calls, x = made(Stack), itertools.count(), torch.randn(4096, 64, device=DEVICE)
+    world.other, world.wrapped = Stack().to(DEVICE), nn.Sequential(world.model, nn.Tanh())
+
+    def train():
+        if (loss := CHANGES[change](world, x, next(calls)).square().mean()).requires_grad:
+            finish(world, loss)
+
+    # A plain layer saves 4 MiB, and a recomputed one 1 MiB. The allocator also counts 5 MiB of temporaries.
+    room = (36 if change in ("a second model", "more passes") else 24) * 2**20
+    finish(world, world.model(x).mean())
+    step = planned(
+        train, max_memory=room + (torch.cuda.memory_allocated() if DEVICE == "cuda" else 0), exact=True
+    )
+    for _ in range(50):
+        step()
+    assert step.is_steady and peak_of(step) < room + 5 * 2**20
+
+
+@pytest.mark.filterwarnings("ignore:max_overhead")
+@pytest.mark.skipif(DEVICE == "cuda", reason="a real pool would outweigh such small layers")
+def test_one_large_batch_does_not_take_the_cuda_graphs_from_the_usual_ones(graphing, monkeypatch):
+    def favouring_graphs(calls):
+        found = costs_in(calls)
+        for costs in (each for each in found.values() if GRAPHED in each):
+            costs[GRAPHED] = costs[GRAPHED]._replace(forward_seconds=0.0, backward_seconds=0.0)
+        return found
+
+    monkeypatch.setattr(parts, "HOST_BOUND_SECONDS", math.inf)
+    monkeypatch.setattr(profiling, "costs_in", favouring_graphs)
+    step, _, x = settled(_branching, max_overhead=100.0)
+    step(torch.cat([x, x[:1]]))
+    step(x)
+    keys = [key for cache in step._model.graphs.values() for key in cache.graphs]
+    assert keys and all((x.shape, x.stride(), True) in key for key in keys)
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):

@@ -43,9 +43,14 @@ class Observation(NamedTuple):
     def seconds(self, *roles: str) -> float:
         return sum(segment.seconds for segment in self.segments if segment.role in roles)
 
-    @property
-    def pass_seconds(self) -> float:
-        return self.seconds(FORWARD, BACKWARD, OTHER)
+    def pass_seconds(self, stages: int) -> float:
+        """Returns the time without the update, had the call run so many stages."""
+        return self.seconds(OTHER) + self.seconds(FORWARD, BACKWARD) * stages / max(len(self.stages), 1)
+
+    def trained_blocks(self) -> list[str]:
+        """Returns the block of each stage that had a backward pass."""
+        pairs = zip(self.stages, self.places(BACKWARD), strict=True)
+        return [stage.block for stage, place in pairs if place < len(self.segments)]
 
     def places(self, role: str) -> np.ndarray:
         """Gives each stage's first segment in a role, or the number of segments if it has none."""
@@ -128,6 +133,13 @@ class Profile:
     plain_seconds: float
     plain_bytes: int
     link_rate: float | None  # in each direction while both are busy, or None if nothing may move
+
+    def skipped_bytes(self, stages: int) -> float:
+        """Returns the room to recompute what the call skipped of so many stages, as under layer drop."""
+        skipped = stages - len(self.call.trained_blocks())
+        leanest = [min(each.values(), key=lambda it: it.saved_bytes) for each in self.costs.values() if each]
+        sizes = (skipped * cost.saved_bytes + cost.backward_bytes for cost in leanest if skipped > 0)
+        return max(sizes, default=0.0)
 
     def only(self, *recomputations: str) -> "Profile":
         costs = {

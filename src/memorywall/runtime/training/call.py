@@ -1,9 +1,10 @@
 """Applies a plan to one call of the user's function, from underneath its modules and its optimisers."""
 
+import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
 from operator import attrgetter
@@ -46,6 +47,7 @@ class Instructions(NamedTuple):
 
     modes: Mapping[str, Mode] = {}  # by block
     other_mode: Mode = PLAIN
+    most_stages: float = math.inf  # Any beyond these run in the other mode.
     moves: Mapping[int, Move] = {}
     state_share: float | None = None  # or None to leave the state where it is, unless it would not fit
     is_plain: bool = False  # in its loss and its update
@@ -121,6 +123,10 @@ class Call:
             self.measurement = Measurement(
                 call, *self._situation, peak, self.dropped_bytes, self.logits_bytes
             )
+
+    @property
+    def trained_blocks(self) -> list[str]:
+        return [self.stages[stage].block for stage in self._begun]
 
     @property
     def _plan(self) -> Instructions:
@@ -268,7 +274,8 @@ class Call:
                 *weights,
                 *((each.shape, each.requires_grad) for each in inputs),
             )
-        mode, earlier = self._plan.modes.get(role.block, self._plan.other_mode), self._take_saved(number)
+        modes = self._plan.modes if number < self._plan.most_stages else {}
+        mode, earlier = modes.get(role.block, self._plan.other_mode), self._take_saved(number)
         first = torch.autograd._get_sequence_nr()
         self._begin(FORWARD, number)
         self._is_in_block = True
@@ -283,8 +290,8 @@ class Call:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() < first and len(self.stages) == 1:
                 tensor.grad_fn.register_prehook(partial(self._leave_backward, number))
         outputs = list(filter(is_dense, _tensors(result)))
-        if is_new and outputs[1:] and _weights_behind(outputs, first) != _weights_behind(outputs[:1], first):
-            self._model.uncompiled.add(role.kind)
+        if is_new and not mode.is_compiled and self._model.may_round:
+            role.side_weights = set(map(id, module.parameters())) - _weights_behind(outputs[:1])
         for tensor in outputs:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() >= first:
                 tensor.grad_fn.register_prehook(partial(self._enter_backward, number))
@@ -293,7 +300,7 @@ class Call:
 
     def _run_in_mode(self, module: nn.Module, role: Role, mode: Mode, arguments: Any) -> tuple[Mode, Any]:
         model, eager = self._model, Mode(KEEP if role.kind in self._model.untaped else mode.recomputation)
-        eagerly = partial(self._taping, module, role, eager)
+        eagerly, failure = partial(self._taping, module, role, eager), ""
         if (
             mode.is_compiled
             and model.may_compile(role.kind)
@@ -301,13 +308,20 @@ class Call:
         ):
             kind = model.compiled[role.kind] = compiled_kind(role.kind, model.device)
             on_compiled = self._meter.restart if self._meter else lambda: None
-            request = Request(mode, model.saved, eagerly, on_compiled, model.graphs[role.kind])
-            with suppress(NotCompiledError):
+            request = Request(
+                mode, model.saved, eagerly, on_compiled, model.graphs[role.kind], role.side_weights
+            )
+            try:
                 result = kind.run(module, arguments, request)
                 return eager if kind.failure else mode._replace(is_graphed=kind.was_graphed), result
+            except NotCompiledError as error:
+                failure = str(error)
             request.on_compiled()
         with eagerly():
-            return eager, _CALL_MODULE(module, *arguments[0], **arguments[1])
+            result = _CALL_MODULE(module, *arguments[0], **arguments[1])
+        if failure:  # Had the eager block raised an error too, the compiler would not be at fault.
+            kind.failure = failure
+        return eager, result
 
     @contextmanager
     def _taping(self, module: nn.Module, role: Role, mode: Mode) -> Iterator[None]:
@@ -403,14 +417,14 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def _weights_behind(outputs: Sequence[Tensor], first: int) -> set[Tensor]:
-    """Returns the leaves that these results come from, by autograd's nodes from number `first` on."""
+def _weights_behind(outputs: Sequence[Tensor]) -> set[int]:
+    """Returns the ids of the leaves that these results come from."""
     nodes, seen = [each.grad_fn for each in outputs], set[Any]()
     while nodes:
-        if (node := nodes.pop()) and node not in seen and node._sequence_nr() >= first:
+        if (node := nodes.pop()) and node not in seen:
             seen.add(node)
             nodes += [each for each, _ in node.next_functions]
-    return {node.variable for node in seen if hasattr(node, "variable")}
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
 
 
 def _is_hooked(module: nn.Module) -> bool:

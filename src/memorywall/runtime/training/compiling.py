@@ -5,8 +5,8 @@ a KV cache. Only the graph is checkpointed and compiled by Inductor, and it is c
 """
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Sequence, Set
+from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ import torch._dynamo
 import torch._functorch.config
 import torch._inductor.config
 from torch import Tensor, nn
+from torch._dynamo.exc import RecompileError
 from torch.fx import GraphModule
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
@@ -32,6 +33,8 @@ _REPLAY_TOLERANCE = 0.01  # A replay runs the same kernels, so only the order of
 _RECOMPILE_LIMIT = 512  # Dynamo traces each layer anew if it uses its own number, as a KV cache does.
 _MOST_TRACES = 16  # of one block, whose shapes and modes need far fewer
 
+Form = Callable[..., Any]  # a graph, compiled in one mode
+
 
 class Request(NamedTuple):
     """A request says how to run one call of a block."""
@@ -41,10 +44,11 @@ class Request(NamedTuple):
     eagerly: Callable[[], AbstractContextManager[object]]  # for a graph that cannot be compiled
     on_compiled: Callable[[], None]  # which is called before the block runs, if it had to be compiled
     graphs: GraphCache
+    side_weights: Set[int]  # the ids of the block's weights that its first result does not come from
 
 
 class NotCompiledError(Exception):
-    """Dynamo cannot trace the block, and nothing of it has run."""
+    """Dynamo cannot trace the block, and nothing of it has run. The message says why."""
 
 
 def compiled(function: Any, backend: Any = None) -> Callable[..., Any]:
@@ -110,8 +114,17 @@ def _keeps_masks(graph: GraphModule) -> bool:
     return bool(graph.graph.find_nodes(op="call_function", target=_dropout_by_mask))
 
 
+def _form(graph: GraphModule, mode: Mode) -> Form:
+    has_attention = any("scaled_dot_product" in str(node.target) for node in graph.graph.nodes)
+    recomputing = _checkpointed_but_attention if has_attention else _checkpointed
+    if _keeps_masks(graph):
+        recomputing = _checkpointed_but_masks
+    return partial(compiled(recomputing if mode.recomputation == FULL else _kept), graph)
+
+
 _LIMITS = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), _RECOMPILE_LIMIT)
 _TRACING = torch._dynamo.config.patch(**_LIMITS, skip_nnmodule_hook_guards=False, specialize_float=True)
+_NO_RECOMPILING = torch._dynamo.config.patch(error_on_recompile=True)
 _LOWERING = torch._inductor.config.patch(fallback_random=True)  # for the plain function's dropout masks
 _PARTITIONING = torch._functorch.config.patch(donated_buffer=False)  # which `retain_graph` cannot have
 
@@ -121,7 +134,7 @@ class CompiledKind:
 
     def __init__(self) -> None:
         self._traced = compiled(_forward, self._backend)
-        self._forms: dict[tuple[object, str], Callable[..., Any] | None] = {}
+        self._forms: dict[tuple[object, str], Form | None] = {}
         self._request: Request | None = None
         self._is_new, self.failure, self.why_not_graphed = False, "", ""
         self.was_graphed = False  # whether the last block was replayed as CUDA graphs
@@ -129,8 +142,7 @@ class CompiledKind:
 
     def run(self, module: nn.Module, arguments: tuple[Any, Any], request: Request) -> Any:
         if self._traces.get(module, 0) >= _MOST_TRACES:
-            self.failure = "it keeps being compiled again, as when it reads a Python number that changes"
-            raise NotCompiledError
+            raise NotCompiledError("it keeps being compiled again, as when a Python number in it changes")
         self._request, earlier = request, self._traced_graphs
         try:
             with _TRACING, _LOWERING, _PARTITIONING:
@@ -138,8 +150,7 @@ class CompiledKind:
         except Exception as error:
             if self._request is None:  # The graph has started, so this is the user's own error.
                 raise
-            self.failure = _reason(error)
-            raise NotCompiledError from None
+            raise NotCompiledError(_reason(error)) from None
         finally:
             self._request = None
             if self._traced_graphs > earlier:
@@ -157,23 +168,36 @@ class CompiledKind:
 
     def _run_graph(self, graph: GraphModule, source: object, *inputs: Any) -> Any:
         assert self._request
-        (mode, saved, eagerly, on_compiled, graphs), self._request = self._request, None
-        if (key := (source, mode.recomputation)) not in self._forms:
-            self._forms[key], self._is_new = self._compile(graph, mode, inputs, saved), True
-        if (form := self._forms[key]) and mode.is_graphed:
+        request, self._request = self._request, None
+        if (key := (source, request.mode.recomputation)) not in self._forms:
+            self._forms[key] = self._checked(graph, _form(graph, request.mode), inputs, request)
+        if form := self._forms[key]:
+            # A form compiles again for other shapes or other frozen weights, and must then be checked again.
+            with suppress(RecompileError), _NO_RECOMPILING:
+                return self._run_form(graph, source, form, inputs, request)
+            self._forms[key] = self._checked(graph, form, inputs, request)
+        results = self._run_form(graph, source, self._forms[key], inputs, request)
+        _allow_retaining([each.grad_fn for each in results if isinstance(each, Tensor)])
+        return results
+
+    def _run_form(
+        self, graph: GraphModule, source: object, form: Form | None, inputs: Sequence[Any], request: Request
+    ) -> Any:
+        saved = request.saved
+        if form and request.mode.is_graphed:
             layouts = (
                 (each.shape, each.stride(), each.requires_grad) if isinstance(each, Tensor) else each
                 for each in inputs
             )
             stream = torch.get_device_module(saved.link.device).current_stream(saved.link.device)
             capture = partial(self._capture, graph, form, inputs, saved)
-            form = graphs.find((source, getattr(stream, "stream_id", 0), *layouts), capture) or form
+            form = request.graphs.find((source, getattr(stream, "stream_id", 0), *layouts), capture) or form
         self.was_graphed = isinstance(form, BlockGraphs)
         if self._is_new:
             self._is_new = False
-            on_compiled()
+            request.on_compiled()
         if not form:
-            with eagerly():
+            with request.eagerly():
                 return graph(*inputs)
         # What the graph saves of its inputs is known by its address.
         is_weight = {
@@ -188,16 +212,16 @@ class CompiledKind:
         with packing(pack):
             return form(*inputs)
 
-    def _compile(
-        self, graph: GraphModule, mode: Mode, inputs: Sequence[Any], saved: SavedValues
-    ) -> Callable[..., Any] | None:
+    def _checked(
+        self, graph: GraphModule, form: Form, inputs: Sequence[Any], request: Request
+    ) -> Form | None:
         """Compiles both passes by running them on copies, and compares them with the eager graph."""
-        has_attention = any("scaled_dot_product" in str(node.target) for node in graph.graph.nodes)
-        recomputing = _checkpointed_but_attention if has_attention else _checkpointed
-        if _keeps_masks(graph):
-            recomputing = _checkpointed_but_masks
-        form = partial(compiled(recomputing if mode.recomputation == FULL else _kept), graph)
+        self._is_new, saved = True, request.saved
         tensors = [each for each in inputs if isinstance(each, Tensor)]
+        # If that result went unused, they would get zero gradients in place of None, and so would decay.
+        if any(each.requires_grad and id(each) in request.side_weights for each in tensors):
+            self.failure = "some of its weights feed only an auxiliary result"
+            return None
         is_half = torch.is_autocast_enabled(saved.link.device.type) or any(
             tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors
         )
@@ -213,7 +237,7 @@ class CompiledKind:
         return None
 
     def _capture(
-        self, graph: GraphModule, form: Callable[..., Any], inputs: Sequence[Any], saved: SavedValues
+        self, graph: GraphModule, form: Form, inputs: Sequence[Any], saved: SavedValues
     ) -> BlockGraphs | None:
         """Returns CUDA graphs of the form, if it can have them and their results are the same."""
         self._is_new, device = True, saved.link.device
@@ -243,6 +267,8 @@ class CompiledKind:
                 if all(error <= _REPLAY_TOLERANCE for error in errors):
                     return graphs
                 self.why_not_graphed = "a replay's results differ"
+        except RecompileError:
+            raise
         except Exception as error:  # such as a lack of memory
             self.why_not_graphed = _reason(error)
         return None
@@ -269,7 +295,7 @@ def _trial(function: Callable[..., Any], inputs: Sequence[Any], device: torch.de
         torch.randn(each.shape, generator=generator, dtype=each.dtype, device=device) for each in outputs
     ]
     with torch.autocast(device.type, enabled=False):
-        gradients = torch.autograd.grad(outputs, leaves, seeds, allow_unused=True, materialize_grads=True)
+        gradients = outputs and torch.autograd.grad(outputs, leaves, seeds, materialize_grads=True)
     return [[result.detach() for result in results], gradients, draws]
 
 

@@ -5,10 +5,11 @@ tensors, weights too, and copies its results out.
 """
 
 import gc
-import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ _MOST_GRAPHS = 2  # of a kind, as for layers with and without a sliding window
 _WINDOW = 8  # calls of the step, over which the uses of each shape are counted
 _SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAST_POOLED_BYTES = 2**20  # The allocator serves smaller requests from other segments.
+_POOLED_STREAMS = 32  # PyTorch hands out the same ones in turn.
 _NO_SECOND_DERIVATIVE = "a compiled layer has no second derivative. Give `planned` the option exact=True."
 
 
@@ -147,7 +149,8 @@ def _spanned(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_contiguous() else tensor.as_strided((last_offset(tensor) + 1,), (1,))
 
 
-_spare_streams = defaultdict[torch.device, list[torch.cuda.Stream]](list)
+_streams = defaultdict[torch.device, set[torch.cuda.Stream]](set)
+_borrowed = WeakKeyDictionary[object, torch.cuda.Stream]()
 
 
 def _borrowed_stream(owner: object, device: torch.device) -> torch.cuda.Stream:
@@ -156,10 +159,12 @@ def _borrowed_stream(owner: object, device: torch.device) -> torch.cuda.Stream:
     cuBLAS keeps a workspace for each stream. PyTorch 2.13 frees it with the graph, so two graphs must not
     share one. PyTorch 2.11 never frees it, so a dead graph's stream is used again.
     """
-    spare = _spare_streams[device]
-    stream = spare.pop() if spare else torch.cuda.Stream(device)
-    weakref.finalize(owner, spare.append, stream)
-    return stream
+    for stream in chain(_streams[device], (torch.cuda.Stream(device) for _ in range(_POOLED_STREAMS))):
+        if stream not in list(_borrowed.values()):
+            _streams[device].add(stream)
+            _borrowed[owner] = stream
+            return stream
+    raise NotCapturableError("every stream has a CUDA graph already")
 
 
 def _captured(work: Callable[[], Any], stream: Any, earlier: Any) -> tuple[Any, Any]:
@@ -167,7 +172,11 @@ def _captured(work: Callable[[], Any], stream: Any, earlier: Any) -> tuple[Any, 
     graph, pool, was_collecting = torch.cuda.CUDAGraph(), earlier.pool() if earlier else None, gc.isenabled()
     gc.disable()  # A destructor that touched the GPU would spoil the capture.
     try:
-        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+        # If a capture fails as it ends, `graph` does not go back to the earlier stream.
+        with (
+            torch.cuda.stream(stream),
+            torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"),
+        ):
             results = work()
             graph.free_blocks = _allocate_free_blocks(pool, stream.device) if pool else []
     finally:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ class Role:
     is_head: bool = False
     kind: Hashable = None
     checked: set[tuple[bool, ...]] = field(default_factory=set)  # the settings in which its tape was right
+    side_weights: set[int] = field(default_factory=set)  # the ids of those that its first result lacks
 
 
 class Model:
@@ -32,16 +33,11 @@ class Model:
     def __init__(self, is_exact: bool) -> None:
         self.is_exact, self.has_double_backward = is_exact, False
         self.roles: WeakKeyDictionary[nn.Module, Role] = WeakKeyDictionary()
-        self.known, self.roots, self.optimisers = (
-            WeakSet[nn.Module](),
-            WeakSet[nn.Module](),
-            WeakSet[Optimizer](),
-        )
+        self.known, self.optimisers = WeakSet[nn.Module](), WeakSet[Optimizer]()
+        # Each root has a list of its weights, since walking its modules in every call would slow the host.
+        self.roots: WeakKeyDictionary[nn.Module, list[ref[Tensor]]] = WeakKeyDictionary()
         self.compiled: dict[Hashable, CompiledKind] = {}
         self.graphs = defaultdict[Hashable, GraphCache](GraphCache)  # by kind
-        # In these kinds, some weights feed only an auxiliary output. If that went unused, a compiled block
-        # would give them zero gradients in place of None, and weight decay would change them.
-        self.uncompiled: set[Hashable] = set()
         self.untaped: set[Hashable] = set()  # kinds whose tape does not give their values
         self._saved: SavedValues | None = None
         self._names = Counter[str]()
@@ -61,7 +57,7 @@ class Model:
 
     def may_compile(self, kind: Hashable) -> bool:
         has_failed = kind in self.compiled and self.compiled[kind].failure
-        return self.may_round and not (self.has_double_backward or has_failed or kind in self.uncompiled)
+        return self.may_round and not (self.has_double_backward or has_failed)
 
     def adopt(self, root: nn.Module) -> None:
         """Finds the blocks and the heads of a module that the function has called for the first time."""
@@ -80,7 +76,7 @@ class Model:
         self._saved = self._saved or SavedValues(Link(device))
         if device != self.device:
             return
-        self.roots.add(root)
+        self.roots[root] = list(map(ref, root.parameters()))
         self.roles[root] = Role()
         if is_foreign:
             return
@@ -90,7 +86,8 @@ class Model:
         blocks = parts.planned_blocks(norms) or [""] * bool(root._modules)
         self._names[title := type(root).__name__] += 1
         for path in blocks:
-            self.roles[modules[path]] = Role(block=f"{title} {self._names[title]} {path}")
+            if not self.roles.get(modules[path], Role()).block:  # A new root can hold known blocks.
+                self.roles[modules[path]] = Role(block=f"{title} {self._names[title]} {path}")
         inside = {inner for path in blocks for inner in modules[path].modules()}
         for module in modules.values():
             if (
@@ -103,6 +100,10 @@ class Model:
     def parameters(self) -> set[Tensor]:
         return {parameter for root in self.roots for parameter in root.parameters()}
 
+    def trainable_weights(self) -> set[Hashable]:
+        weights = (each() for references in self.roots.values() for each in references)
+        return {id(each) for each in weights if each is not None and each.requires_grad}
+
     def state_bytes(self) -> tuple[int, int]:
         """Returns the bytes of optimiser state that could rest on the host, and those that do."""
         sizes = [update.state_bytes(optimiser) for optimiser in self.optimisers]
@@ -110,6 +111,10 @@ class Model:
 
     def graph_bytes(self) -> int:
         return sum(cache.bytes for cache in self.graphs.values())
+
+    def clear_graphs(self) -> None:
+        for cache in self.graphs.values():
+            cache.clear()
 
     def settle(self, share: float) -> None:
         for optimiser in self.optimisers:

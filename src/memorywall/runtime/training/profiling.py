@@ -30,6 +30,7 @@ from memorywall.runtime.training.model import Model
 _LEAN = Instructions(other_mode=Mode(FULL), is_timed=True, has_memory=True)
 _PLAIN_LOGITS = 7  # A plain loss holds so many times the bytes of its 16-bit logits.
 _PLAIN_CALLS, _UPDATES = 3, 2  # The first of each is slow, since it allocates memory.
+_MOST_TRIALS = 12
 _LONGEST_PERIOD = 256  # in calls, for which to wait for those updates
 
 
@@ -42,13 +43,21 @@ class _SeenUpdate(NamedTuple):
 class Profiler:
     def __init__(self, model: Model) -> None:
         self.size = 0  # of the largest input, for which all figures are
-        self._model, self._calls, self._updating_calls = model, 0, 0
+        self._model = model
+        self.clear()
+
+    def clear(self) -> None:
+        self._calls, self._updating_calls = 0, 0
         self._lean: list[Measurement] = []
         self._plain: list[Measurement] = []
         self._trials: list[Measurement] = []
         self._updates: list[_SeenUpdate] = []
         self._tried: set[tuple[Hashable, Mode]] = set()
         self._timed: list[Measurement] = []  # with every block lean, and then with CUDA graphs too
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._lean)
 
     @property
     def is_complete(self) -> bool:
@@ -123,26 +132,33 @@ class Profiler:
         else:
             self._trials.append(measured)
             kinds = {stage.block: stage.kind for stage in self._lean[0].call.stages}
-            self._tried |= {(kinds[block], mode) for block, mode in instructions.modes.items()}
+            # A block that was skipped has not tried its mode, but it may never run again.
+            skipped = set(self._lean[0].call.trained_blocks()) - set(measured.call.trained_blocks())
+            waiting = skipped if len(self._trials) < _MOST_TRIALS else ()
+            modes = instructions.modes
+            self._tried |= {(kinds[block], modes[block]) for block in modes if block not in waiting}
 
     def scaled(self, measured: Measurement) -> Observation:
         return measured.call.scaled(self.size / measured.size)
 
     def profile(self) -> Profile:
-        base = self.scaled(max(reversed(self._trials), key=lambda trial: trial.has_gradients))
-        base = reduce(Observation.retimed, map(self.scaled, self._timed), base)
+        trial = max(reversed(self._trials), key=lambda it: (it.has_gradients, len(it.call.trained_blocks())))
+        base = reduce(Observation.retimed, map(self.scaled, self._timed), self.scaled(trial))
         profile = Profile(base, self._costs(), self._update(), math.inf, 0, self.link_rate)
         passes = sum(segment_seconds(profile, StepPlan(0, 0)))
         passes -= profile.update.seconds * bool(profile.call.seconds(UPDATE))
+        peaks, stages = list[int](), len(base.stages)
         if self._plain:
             calls = [self.scaled(each) for each in self._plain]
             # Noise only ever adds time. The sum of the parts is no bound if it has a faster loss.
-            passes = min([call.pass_seconds for call in calls] + [passes] * (not self._lean[0].logits_bytes))
-            peaks = [segment.peak_bytes for segment in calls[0].segments]
+            passes = min(
+                [call.pass_seconds(stages) for call in calls] + [passes] * (not self._lean[0].logits_bytes)
+            )
+            peaks += [segment.peak_bytes for segment in calls[0].segments]
             peaks += [self._plain[-1].peak_bytes, *(each.peak_bytes for each in self._updates)]
-        else:
+        if not self._plain or len(self._plain[0].call.stages) < stages:
             kept = StepPlanner(replace(profile.only(KEEP), link_rate=None)).plan(None, None)
-            peaks = [kept.peak_bytes + round(self._plain_loss_bytes())]
+            peaks += [kept.peak_bytes + round(self._plain_loss_bytes())]
         updating = min((each.seconds for each in self._updates), default=0.0)
         seconds = passes + profile.update.per_call * updating
         return replace(profile, plain_seconds=seconds, plain_bytes=round(max(peaks)))

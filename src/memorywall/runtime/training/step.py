@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from statistics import mean, median
+from statistics import median
 from threading import Lock
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 
 from memorywall._base.errors import note
 from memorywall._base.units import format_quantity
-from memorywall.plan.training.parts import GRAPHED, PLAIN
+from memorywall.plan.training.parts import COMPILED, FULL, GRAPHED, PLAIN, Mode
 from memorywall.plan.training.planner import (
     TIME_MARGIN,
     WORTHWHILE,
@@ -25,16 +25,15 @@ from memorywall.plan.training.planner import (
 from memorywall.plan.training.profile import UPDATE, Profile, Stage
 from memorywall.runtime.capturing.session import CAPTURING
 from memorywall.runtime.training.call import Call, Instructions, Measurement
+from memorywall.runtime.training.changes import Fallbacks, Training
 from memorywall.runtime.training.model import Model
 from memorywall.runtime.training.preview import Figures, preview, refuse_if_weights_exceed
 from memorywall.runtime.training.profiling import Profiler
 
 _RUNNING = Lock()  # Modules and optimisers are wrapped for the whole process.
 _USABLE_SHARE = 0.9  # of the GPU's memory, which leaves room for fragmentation
-_CHECKED_CALLS, _MOST_PLANS = 5, 6
+_CHECKED_CALLS, _MOST_PLANS, _MOST_PROFILES = 5, 6, 64
 _UNUSED_TIME = 0.04  # of the plain step's, for which it is worth planning again
-# A plan is checked again if, over so many calls, a larger share of its stages fall back than in its checks.
-_WATCHED_CALLS, _MORE_FALLBACKS = 16, 0.2
 
 
 class PlannedStep:
@@ -54,6 +53,7 @@ class PlannedStep:
         self._model = Model(exact)
         self.profiler = Profiler(self._model)
         self.plan: StepPlan | None = None
+        self._modes: dict[str, Mode] = {}  # the plan's, and those of blocks that it has not foreseen
         self._profile: Profile | None = None
         self._figures: Figures | None = None
         self._checks: list[Measurement] = []
@@ -62,8 +62,7 @@ class PlannedStep:
         self._best: tuple[StepPlan, Figures] | None = None  # of the plans that have kept the caps
         self._update_room = 0.0
         self._checked_plans, self._is_settled, self._noted = 0, False, set[str]()
-        # For each recent call, the share of stages that could not run as planned, and the most yet checked.
-        self._fallbacks, self._checked_fallbacks = list[float](), 0.0
+        self._training, self._fallbacks, self._profiles = Training(), Fallbacks(), 1
 
     @property
     def saving(self) -> float:
@@ -134,33 +133,45 @@ class PlannedStep:
         return self._limit() - torch.cuda.memory_allocated(self._model.device)
 
     def _instruct(self, size: int, has_gradients: bool) -> Instructions:
+        if self._training.add_weights(self._model.trainable_weights()):
+            self._profile_again()
         has_grown = size > self.profiler.size
         self.profiler.size = max(size, self.profiler.size)
         if has_grown:  # The next checks must see the pool that the new shape needs.
-            for graphs in self._model.graphs.values():
-                graphs.clear()
+            self._model.clear_graphs()
         if has_gradients and not self.profiler.has_seen_gradients:
             self.plan = None
         if self.plan and has_grown:
             self._replan()
         if not self.plan:
-            return self.profiler.instructions(self._limit())
+            if (instructions := self.profiler.instructions(self._limit())).is_plain:
+                self.bring_back()  # An earlier plan's offloading would slow the plain update.
+            return instructions
+        assert self._profile
         plan, awaits_update = self.plan, self.profiler.awaits_update
-        knows_update = bool(self._profile and self._profile.update.per_call)
+        knows_update = bool(self._profile.update.per_call)
+        # A large input may be a rare one, so the CUDA graphs and the checks wait for the next.
+        ungraphed = {block: COMPILED for block, mode in self._modes.items() if has_grown and mode.is_graphed}
         return Instructions(
-            modes=plan.modes,
+            modes=self._modes | ungraphed,
+            other_mode=PLAIN if plan.is_plain else Mode(FULL),
+            most_stages=len(self._profile.call.stages),
             moves=plan.moves,
             state_share=plan.state_share if knows_update else None,
             is_plain=plan.is_plain,
             update_room=self._update_room if knows_update and not awaits_update else 0.0,
-            is_timed=awaits_update or not self._is_settled,
+            is_timed=awaits_update or not (self._is_settled or ungraphed),
             has_memory=awaits_update,
         )
 
     def _learn(self, call: Call) -> None:
         if not (instructions := call.instructions):
             return
+        if self._training.add_blocks(call.trained_blocks) and self._profile_again():
+            return
         self.profiler.count(call.has_updated)
+        if self._training.blocks and not call.trained_blocks:  # It skipped its backward pass.
+            return
         if self.plan and self._is_outdated(call.stages):
             self._late.clear()
             self._replan()
@@ -174,27 +185,26 @@ class PlannedStep:
         elif self.profiler.add_update(measured, instructions.is_plain):
             self._replan()
 
-    def _fallback_share(self, stages: Sequence[Stage]) -> float:
-        """Returns the share of stages that ran in another mode than the plan's, as a hooked block does."""
-        assert self.plan
-        return sum(each.mode != self.plan.modes.get(each.block, PLAIN) for each in stages) / (
-            len(stages) or 1
-        )
+    def _profile_again(self) -> bool:
+        """Drops the profile of a step that now trains more, and tells whether there was one to drop."""
+        if not self.profiler.has_begun:
+            return False
+        if self._profiles == _MOST_PROFILES:
+            self._note("changing", "the planned step keeps training new layers, so its caps may not hold.")
+            return False
+        self.plan, self._late, self._excess, self._profiles = None, {}, 0.0, self._profiles + 1
+        self.profiler.clear()
+        self._model.clear_graphs()
+        for role in self._model.roles.values():
+            role.kind = None
+        return True
 
     def _is_outdated(self, stages: Sequence[Stage]) -> bool:
-        """Watches for calls that no longer follow the plan. It reads no clock, so that no call must wait."""
         assert self.plan
         kinds = {each.kind for each in stages if self.plan.modes.get(each.block, PLAIN).is_compiled}
         if not all(map(self._model.may_compile, kinds)):
             return True
-        if self._is_settled:
-            self._fallbacks.append(self._fallback_share(stages))
-        if len(self._fallbacks) < _WATCHED_CALLS:
-            return False
-        share, self._fallbacks = mean(self._fallbacks), []
-        if is_outdated := share > self._checked_fallbacks + _MORE_FALLBACKS:
-            self._checked_fallbacks = share
-        return is_outdated
+        return self._is_settled and self._fallbacks.have_grown(self.plan.modes, stages)
 
     def _replan(self) -> None:
         """Plans afresh, or leaves the step without a plan until its profile is complete."""
@@ -212,8 +222,9 @@ class PlannedStep:
         assert self._profile
         planner, plain = StepPlanner(self._profile), (self._profile.plain_seconds, self._profile.plain_bytes)
         memory, problem = round(limit) if (limit := self._limit()) < plain[1] else self._max_memory, ""
+        excess = self._excess + self._profile.skipped_bytes(self._training.blocks.total())
         try:
-            plan = planner.plan(self._max_overhead, memory, self._late, self._excess)
+            plan = planner.plan(self._max_overhead, memory, self._late, excess)
         except UnreachableError as error:
             plan, problem = error.nearest, str(error)
         # Profiling slows the host, so the forecast may be too slow. Only a real run rules out every plan.
@@ -234,8 +245,9 @@ class PlannedStep:
 
     def _adopt(self, plan: StepPlan, figures: Figures) -> None:
         assert self._profile
-        self.plan, self._figures, self._is_settled = plan, figures, plan.is_plain
-        self._checks, self._fallbacks = [], []
+        self.plan, self._figures, self._checks, self._is_settled = plan, figures, [], plan.is_plain
+        skipped = self._training.blocks.keys() - set(self._profile.call.trained_blocks())
+        self._modes = {} if plan.is_plain else {**plan.modes, **dict.fromkeys(skipped, COMPILED)}
         # Streamed chunks must come often, so then the resident ones stay small too.
         room = plan.peak_bytes - plan.pool_bytes - self._profile.update.peak_bytes
         self._update_room = 0.0 if plan.state_share else max(room, 0.0)
@@ -259,12 +271,11 @@ class PlannedStep:
         # The first call under a plan allocates its pinned memory.
         if len(checks := self._checks[1:]) < _CHECKED_CALLS:
             return
-        fallbacks = mean(self._fallback_share(each.call.stages) for each in checks)
-        self._checked_fallbacks = max(self._checked_fallbacks, fallbacks)
+        self._fallbacks.allow(plan.modes, (each.call.stages for each in checks))
         updates = [seconds for each in checks if (seconds := each.call.seconds(UPDATE))]
         updating = median(updates or [float(update_seconds(profile, np.array(plan.state_share)))])
         times = sorted(
-            self.profiler.scaled(each).pass_seconds
+            self.profiler.scaled(each).pass_seconds(len(profile.call.stages))
             + profile.update.per_call * (each.call.seconds(UPDATE) or updating)
             for each in checks
         )

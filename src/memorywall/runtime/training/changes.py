@@ -1,0 +1,54 @@
+"""Notices when a step's calls differ from the profiled ones. It reads no clock, so none must wait."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from statistics import mean
+
+from memorywall.plan.training.parts import Mode
+from memorywall.plan.training.profile import Stage
+
+_WINDOW, _MORE_FALLBACKS = 16, 0.25  # in calls, and as a share of their stages
+
+
+class Training:
+    """Remembers every weight that was trainable, and the most backward passes of each block in one call."""
+
+    def __init__(self) -> None:
+        self.blocks, self._weights = Counter[str](), set[Hashable]()
+
+    def add_weights(self, weights: set[Hashable]) -> bool:
+        """Tells whether any of them is new."""
+        is_new = not weights <= self._weights
+        self._weights |= weights
+        return is_new
+
+    def add_blocks(self, blocks: Iterable[str]) -> bool:
+        """Takes a call's backward passes, and tells whether a block had more of them than ever."""
+        more = Counter(blocks) - self.blocks
+        self.blocks += more
+        return bool(more)
+
+
+class Fallbacks:
+    """Watches the share of stages that run in another mode than the plan's, as a hooked block does."""
+
+    def __init__(self) -> None:
+        self._recent, self._checked = list[float](), 0.0
+
+    def allow(self, modes: Mapping[str, Mode], calls: Iterable[Sequence[Stage]]) -> None:
+        """Takes the calls of a check, whose times and peaks include their fallbacks."""
+        self._recent, self._checked = [], max(self._checked, mean(_share(modes, each) for each in calls))
+
+    def have_grown(self, modes: Mapping[str, Mode], stages: Sequence[Stage]) -> bool:
+        self._recent.append(_share(modes, stages))
+        if len(self._recent) < _WINDOW:
+            return False
+        share, self._recent = mean(self._recent), []
+        # A share that only wanders must not bring check after check, so only none at all lowers the mark.
+        if (has_grown := share > self._checked + _MORE_FALLBACKS) or not share:
+            self._checked = share
+        return has_grown
+
+
+def _share(modes: Mapping[str, Mode], stages: Sequence[Stage]) -> float:
+    return sum(each.mode != modes.get(each.block, each.mode) for each in stages) / max(len(stages), 1)
