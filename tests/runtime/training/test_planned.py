@@ -765,6 +765,54 @@ def test_a_form_that_compiles_again_is_checked_again_and_can_be_retained(graphin
     assert sorted(set(trials)) == [2, 4, 5, 6]
 
 
+@pytest.mark.filterwarnings("ignore:max_overhead")
+@pytest.mark.parametrize(
+    "function", [_storing_a_side_result, lambda self, x: (self.inner(x) + self.side(x),)]
+)
+def test_weights_that_are_frozen_for_part_of_a_call_are_examined_when_they_train(rounding, function):
+    """A GAN freezes its discriminator in this way."""
+
+    def network():
+        model = nn.ModuleList(Odd(function) for _ in "ab")
+        for layer in model:
+            layer.side = nn.Linear(8, 1)
+        model.forward = lambda x: model[1](model[0](x)[0])[0]
+        return model
+
+    def loop(wrap, world):
+        def train(x):
+            for trains in (False, True):
+                for layer in world.model:
+                    layer.side.requires_grad_(trains)
+                finish(world, world.model(x).square().mean())
+
+        step = wrap(train)
+        for x in world.batches:
+            step(x)
+        return step
+
+    with warnings.catch_warnings(action="ignore"):
+        step = assert_same(loop, functools.partial(planned, max_overhead=100.0), 1e-4, network=network)
+    failures = {bool(kind.failure) for kind in step._model.compiled.values()}
+    assert failures == {function is _storing_a_side_result}
+
+
+def test_the_profile_comes_to_an_end_if_the_backward_passes_do():
+    world = made()
+    step = smallest(lambda trains: (loss := world.model(world.batches[0]).mean(), trains and loss.backward()))
+    for call in range(60):
+        step(call < 2)
+    assert step.is_steady
+
+
+def test_unfrozen_weights_count_towards_the_state_that_must_fit():
+    world = made(flat)
+    world.model[0].requires_grad_(False)
+    finish(world, world.model(world.batches[0]).mean())
+    world.model.requires_grad_(True)(world.batches[0]).mean().backward()
+    assert update.new_state_bytes(world.optimiser) == 2 * 4 * (8 * 96 + 96)
+
+
 def test_a_bad_batch_does_not_stop_the_compiling(rounding):
     world = made(lambda: nn.Sequential(*(Odd(_branching) for _ in "ab")))
     step = forced(Mode(FULL, True))(lambda x: finish(world, world.model(x).mean()))
@@ -867,15 +915,15 @@ def test_a_plan_is_checked_again_once_when_its_layers_keep_falling_back(rounding
     assert all(steadiness(31))
     for layer in model:
         layer.register_forward_hook(lambda *_: None)
-    assert [is_steady for is_steady, _ in itertools.groupby(steadiness(100))] == [True, False, True]
+    assert [is_steady for is_steady, _ in itertools.groupby(steadiness(120))] == [True, False, True]
 
 
 def test_fallbacks_count_again_once_they_have_ceased():
     watch, modes = Fallbacks(), {"layer": GRAPHED}
     as_planned, fallen = ([Stage("layer", "kind", mode)] for mode in (GRAPHED, Mode()))
     watch.allow(modes, [fallen])
-    calls = [fallen] * 16 + [as_planned] * 16 + [fallen] * 32
-    assert [call for call, stages in enumerate(calls, 1) if watch.have_grown(modes, stages)] == [48]
+    calls = [fallen] * 32 + [as_planned] * 16 + [fallen] * 16 + [as_planned] * 16 + [fallen] * 48
+    assert [call for call, stages in enumerate(calls, 1) if watch.have_grown(modes, stages)] == [112]
 
 
 def test_a_warning_about_the_compiler_hides_none_about_the_caps(rounding):

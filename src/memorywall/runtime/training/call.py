@@ -19,7 +19,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils._pytree import tree_leaves
 
 from memorywall.plan.training import parts
-from memorywall.plan.training.parts import KEEP, PLAIN, SELECTIVE, Mode
+from memorywall.plan.training.parts import FULL, KEEP, PLAIN, SELECTIVE, Mode
 from memorywall.plan.training.planner import Move
 from memorywall.plan.training.profile import BACKWARD, FORWARD, OTHER, UPDATE, Observation, Stage
 from memorywall.runtime.training import update
@@ -276,6 +276,8 @@ class Call:
             )
         modes = self._plan.modes if number < self._plan.most_stages else {}
         mode, earlier = modes.get(role.block, self._plan.other_mode), self._take_saved(number)
+        if (must_be_examined := role.must_be_examined()) and mode.is_compiled:
+            mode = Mode(FULL)
         first = torch.autograd._get_sequence_nr()
         self._begin(FORWARD, number)
         self._is_in_block = True
@@ -290,8 +292,8 @@ class Call:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() < first and len(self.stages) == 1:
                 tensor.grad_fn.register_prehook(partial(self._leave_backward, number))
         outputs = list(filter(is_dense, _tensors(result)))
-        if is_new and not mode.is_compiled and self._model.may_round:
-            role.side_weights = set(map(id, module.parameters())) - _weights_behind(outputs[:1])
+        if (is_new or must_be_examined) and not mode.is_compiled and self._model.may_round:
+            role.examine(module, outputs)
         for tensor in outputs:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() >= first:
                 tensor.grad_fn.register_prehook(partial(self._enter_backward, number))
@@ -392,8 +394,7 @@ class Call:
         if self._plan.is_plain or is_whole:
             return None
         if share is None:
-            # Adam's state is twice as large as the weights.
-            share = 0.0 if optimiser.state or 2 * update.weight_bytes(optimiser) < self._room() else 1.0
+            share = 1.0 if (size := update.new_state_bytes(optimiser)) and size >= self._room() else 0.0
         elif share:
             update.settle(optimiser, share, link)
         update.update_in_chunks(optimiser, share, link, largest)
@@ -415,16 +416,6 @@ def _calling_modules_through(function: Callable[..., Any]) -> Iterator[None]:
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
-def _weights_behind(outputs: Sequence[Tensor]) -> set[int]:
-    """Returns the ids of the leaves that these results come from."""
-    nodes, seen = [each.grad_fn for each in outputs], set[Any]()
-    while nodes:
-        if (node := nodes.pop()) and node not in seen:
-            seen.add(node)
-            nodes += [each for each, _ in node.next_functions]
-    return {id(node.variable) for node in seen if hasattr(node, "variable")}
 
 
 def _is_hooked(module: nn.Module) -> bool:

@@ -1,8 +1,10 @@
 """What a planned step remembers of the modules and the optimisers that its function runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from operator import call
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 import torch
@@ -25,6 +27,17 @@ class Role:
     kind: Hashable = None
     checked: set[tuple[bool, ...]] = field(default_factory=set)  # the settings in which its tape was right
     side_weights: set[int] = field(default_factory=set)  # the ids of those that its first result lacks
+    unexamined: list[ref[Tensor]] | None = None  # the weights that were frozen whenever it was examined
+
+    def must_be_examined(self) -> bool:
+        return any(each is not None and each.requires_grad for each in map(call, self.unexamined or ()))
+
+    def examine(self, module: nn.Module, results: Sequence[Tensor]) -> None:
+        """Finds the trainable weights that an eager call's first result does not come from."""
+        trainable = {id(each) for each in module.parameters() if each.requires_grad}
+        self.side_weights = (self.side_weights | trainable) - _weights_behind(results[:1])
+        earlier = map(ref, module.parameters()) if self.unexamined is None else self.unexamined
+        self.unexamined = [each for each in earlier if id(each()) not in trainable]
 
 
 class Model:
@@ -119,3 +132,13 @@ class Model:
     def settle(self, share: float) -> None:
         for optimiser in self.optimisers:
             update.settle(optimiser, share, self.saved.link)
+
+
+def _weights_behind(outputs: Sequence[Tensor]) -> set[int]:
+    """Returns the ids of the leaves that these results come from."""
+    nodes, seen = [each.grad_fn for each in outputs], set[Any]()
+    while nodes:
+        if (node := nodes.pop()) and node not in seen:
+            seen.add(node)
+            nodes += [each for each, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}

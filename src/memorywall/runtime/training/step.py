@@ -167,10 +167,12 @@ class PlannedStep:
     def _learn(self, call: Call) -> None:
         if not (instructions := call.instructions):
             return
+        if not self.profiler.has_begun:  # The call may have brought further models.
+            self._training.add_weights(self._model.trainable_weights())
         if self._training.add_blocks(call.trained_blocks) and self._profile_again():
             return
         self.profiler.count(call.has_updated)
-        if self._training.blocks and not call.trained_blocks:  # It skipped its backward pass.
+        if self._training.has_skipped:
             return
         if self.plan and self._is_outdated(call.stages):
             self._late.clear()

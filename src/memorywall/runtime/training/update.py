@@ -86,6 +86,12 @@ def weight_bytes(optimiser: Optimizer) -> int:
     return sum(parameter.nbytes for parameter in _parameters(optimiser) if parameter.requires_grad)
 
 
+def new_state_bytes(optimiser: Optimizer) -> int:
+    """Returns what the next update may add to the state. Adam's is twice as large as the weights."""
+    updated = (each for each in _parameters(optimiser) if each.grad is not None)
+    return 2 * sum(each.nbytes for each in updated if not optimiser.state.get(each))
+
+
 def _resting(optimiser: Optimizer, share: float) -> set[Tensor]:
     """Chooses the parameters whose state rests on the host, largest first."""
     movable = [each for each in _parameters(optimiser) if each.requires_grad and _is_flat(each, ())]
