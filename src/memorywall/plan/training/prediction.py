@@ -93,8 +93,7 @@ def predicted_profile(
         planned.call,
         costs,
         planned.update(may_split),
-        plain.call.pass_seconds(len(plain.call.stages))
-        + plain.update().per_call * plain.call.seconds(UPDATE),
+        plain.call.seconds(FORWARD, BACKWARD, OTHER) + plain.update().per_call * plain.call.seconds(UPDATE),
         program.on(device).footprint.total,
         link.bandwidth * _SHARED_LINK_SHARE if link else None,
     )

@@ -276,7 +276,7 @@ class Call:
             )
         modes = self._plan.modes if number < self._plan.most_stages else {}
         mode, earlier = modes.get(role.block, self._plan.other_mode), self._take_saved(number)
-        if (must_be_examined := role.must_be_examined()) and mode.is_compiled:
+        if (has_unfrozen_weights := role.has_unfrozen_weights()) and mode.is_compiled:
             mode = Mode(FULL)
         first = torch.autograd._get_sequence_nr()
         self._begin(FORWARD, number)
@@ -292,8 +292,8 @@ class Call:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() < first and len(self.stages) == 1:
                 tensor.grad_fn.register_prehook(partial(self._leave_backward, number))
         outputs = list(filter(is_dense, _tensors(result)))
-        if (is_new or must_be_examined) and not mode.is_compiled and self._model.may_round:
-            role.examine(module, outputs)
+        if (is_new or has_unfrozen_weights) and not mode.is_compiled and self._model.may_round:
+            role.find_auxiliary_weights(module, outputs)
         for tensor in outputs:
             if tensor.grad_fn and tensor.grad_fn._sequence_nr() >= first:
                 tensor.grad_fn.register_prehook(partial(self._enter_backward, number))
@@ -311,7 +311,7 @@ class Call:
             kind = model.compiled[role.kind] = compiled_kind(role.kind, model.device)
             on_compiled = self._meter.restart if self._meter else lambda: None
             request = Request(
-                mode, model.saved, eagerly, on_compiled, model.graphs[role.kind], role.side_weights
+                mode, model.saved, eagerly, on_compiled, model.graphs[role.kind], role.auxiliary_weights
             )
             try:
                 result = kind.run(module, arguments, request)

@@ -1,7 +1,7 @@
 """Notices when a step's calls differ from the profiled ones. It reads no clock, so none must wait."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean
 
 from memorywall.plan.training.parts import Mode
@@ -11,19 +11,19 @@ _WINDOW, _MORE_FALLBACKS = 16, 0.25  # in calls, and as a share of their stages
 _MOST_SKIPS = 8  # calls in a row without a backward pass, after which that is the rule
 
 
-class Training:
+class TrainingHistory:
     """Remembers every weight that was trainable, and the most backward passes of each block in one call."""
 
     def __init__(self) -> None:
-        self.blocks, self._weights = Counter[str](), set[Hashable]()
+        self.blocks, self._weights = Counter[str](), set[int]()
         self._skips = 0
 
     @property
     def has_skipped(self) -> bool:
-        """Tells whether the last call left out its backward pass by exception, as after a NaN loss."""
+        """Tells whether the last call was a rare one without a backward pass, as after a NaN loss."""
         return bool(self.blocks) and 0 < self._skips <= _MOST_SKIPS
 
-    def add_weights(self, weights: set[Hashable]) -> bool:
+    def add_weights(self, weights: set[int]) -> bool:
         """Tells whether any of them is new."""
         is_new = not weights <= self._weights
         self._weights |= weights

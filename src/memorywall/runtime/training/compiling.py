@@ -44,7 +44,7 @@ class Request(NamedTuple):
     eagerly: Callable[[], AbstractContextManager[object]]  # for a graph that cannot be compiled
     on_compiled: Callable[[], None]  # which is called before the block runs, if it had to be compiled
     graphs: GraphCache
-    side_weights: Set[int]  # the ids of the block's weights that its first result does not come from
+    auxiliary_weights: Set[int]  # by id
 
 
 class NotCompiledError(Exception):
@@ -64,18 +64,6 @@ def _forward(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 
 def _kept(graph: GraphModule, *inputs: Any) -> Any:
     return graph(*inputs)
-
-
-def _checkpointed(graph: GraphModule, *inputs: Any) -> Any:
-    return checkpoint(graph, *inputs, use_reentrant=False)
-
-
-def _checkpointed_but_attention(graph: GraphModule, *inputs: Any) -> Any:
-    return checkpoint(graph, *inputs, use_reentrant=False, context_fn=_KEEPING_ATTENTION)
-
-
-def _checkpointed_but_masks(graph: GraphModule, *inputs: Any) -> Any:
-    return checkpoint(graph, *inputs, use_reentrant=False, context_fn=_KEEPING_MASKS)
 
 
 def _keeping(*names: str) -> Callable[..., Any]:
@@ -115,11 +103,16 @@ def _keeps_masks(graph: GraphModule) -> bool:
 
 
 def _form(graph: GraphModule, mode: Mode) -> Form:
-    has_attention = any("scaled_dot_product" in str(node.target) for node in graph.graph.nodes)
-    recomputing = _checkpointed_but_attention if has_attention else _checkpointed
+    options: dict[str, Any] = {}
     if _keeps_masks(graph):
-        recomputing = _checkpointed_but_masks
-    return partial(compiled(recomputing if mode.recomputation == FULL else _kept), graph)
+        options["context_fn"] = _KEEPING_MASKS
+    elif any("scaled_dot_product" in str(node.target) for node in graph.graph.nodes):
+        options["context_fn"] = _KEEPING_ATTENTION
+
+    def checkpointed(graph: GraphModule, *inputs: Any) -> Any:
+        return checkpoint(graph, *inputs, use_reentrant=False, **options)
+
+    return partial(compiled(checkpointed if mode.recomputation == FULL else _kept), graph)
 
 
 _LIMITS = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), _RECOMPILE_LIMIT)
@@ -218,8 +211,8 @@ class CompiledKind:
         """Compiles both passes by running them on copies, and compares them with the eager graph."""
         self._is_new, saved = True, request.saved
         tensors = [each for each in inputs if isinstance(each, Tensor)]
-        # If that result went unused, they would get zero gradients in place of None, and so would decay.
-        if any(each.requires_grad and id(each) in request.side_weights for each in tensors):
+        # Compiled, an unused result gives its weights zero gradients for None, so weight decay applies.
+        if any(each.requires_grad and id(each) in request.auxiliary_weights for each in tensors):
             self.failure = "some of its weights feed only an auxiliary result"
             return None
         is_half = torch.is_autocast_enabled(saved.link.device.type) or any(

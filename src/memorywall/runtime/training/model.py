@@ -1,9 +1,8 @@
 """What a planned step remembers of the modules and the optimisers that its function runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import call
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
@@ -26,18 +25,19 @@ class Role:
     is_head: bool = False
     kind: Hashable = None
     checked: set[tuple[bool, ...]] = field(default_factory=set)  # the settings in which its tape was right
-    side_weights: set[int] = field(default_factory=set)  # the ids of those that its first result lacks
-    unexamined: list[ref[Tensor]] | None = None  # the weights that were frozen whenever it was examined
+    # These are the ids of weights that feed only an auxiliary result, such as a probe's, or none.
+    auxiliary_weights: set[int] = field(default_factory=set)
+    frozen_weights: list[ref[Tensor]] | None = None  # which autograd has not shown to be auxiliary or not
 
-    def must_be_examined(self) -> bool:
-        return any(each is not None and each.requires_grad for each in map(call, self.unexamined or ()))
+    def has_unfrozen_weights(self) -> bool:
+        return bool(_trainable(self.frozen_weights or ()))
 
-    def examine(self, module: nn.Module, results: Sequence[Tensor]) -> None:
+    def find_auxiliary_weights(self, module: nn.Module, results: Sequence[Tensor]) -> None:
         """Finds the trainable weights that an eager call's first result does not come from."""
         trainable = {id(each) for each in module.parameters() if each.requires_grad}
-        self.side_weights = (self.side_weights | trainable) - _weights_behind(results[:1])
-        earlier = map(ref, module.parameters()) if self.unexamined is None else self.unexamined
-        self.unexamined = [each for each in earlier if id(each()) not in trainable]
+        self.auxiliary_weights = (self.auxiliary_weights | trainable) - _weights_behind(results[:1])
+        earlier = map(ref, module.parameters()) if self.frozen_weights is None else self.frozen_weights
+        self.frozen_weights = [each for each in earlier if id(each()) not in trainable]
 
 
 class Model:
@@ -113,9 +113,8 @@ class Model:
     def parameters(self) -> set[Tensor]:
         return {parameter for root in self.roots for parameter in root.parameters()}
 
-    def trainable_weights(self) -> set[Hashable]:
-        weights = (each() for references in self.roots.values() for each in references)
-        return {id(each) for each in weights if each is not None and each.requires_grad}
+    def trainable_weights(self) -> set[int]:
+        return _trainable(each for references in self.roots.values() for each in references)
 
     def state_bytes(self) -> tuple[int, int]:
         """Returns the bytes of optimiser state that could rest on the host, and those that do."""
@@ -132,6 +131,11 @@ class Model:
     def settle(self, share: float) -> None:
         for optimiser in self.optimisers:
             update.settle(optimiser, share, self.saved.link)
+
+
+def _trainable(weights: Iterable[ref[Tensor]]) -> set[int]:
+    """Returns the ids of those that are alive and require a gradient."""
+    return {id(weight) for each in weights if (weight := each()) is not None and weight.requires_grad}
 
 
 def _weights_behind(outputs: Sequence[Tensor]) -> set[int]:

@@ -30,7 +30,7 @@ from memorywall.runtime.training.model import Model
 _LEAN = Instructions(other_mode=Mode(FULL), is_timed=True, has_memory=True)
 _PLAIN_LOGITS = 7  # A plain loss holds so many times the bytes of its 16-bit logits.
 _PLAIN_CALLS, _UPDATES = 3, 2  # The first of each is slow, since it allocates memory.
-_MOST_TRIALS = 12
+_MOST_TRIALS = 12  # calls, for which to wait for a skipped block to try its mode
 _LONGEST_PERIOD = 256  # in calls, for which to wait for those updates
 
 

@@ -25,7 +25,7 @@ from memorywall.plan.training.planner import (
 from memorywall.plan.training.profile import UPDATE, Profile, Stage
 from memorywall.runtime.capturing.session import CAPTURING
 from memorywall.runtime.training.call import Call, Instructions, Measurement
-from memorywall.runtime.training.changes import Fallbacks, Training
+from memorywall.runtime.training.changes import Fallbacks, TrainingHistory
 from memorywall.runtime.training.model import Model
 from memorywall.runtime.training.preview import Figures, preview, refuse_if_weights_exceed
 from memorywall.runtime.training.profiling import Profiler
@@ -62,7 +62,7 @@ class PlannedStep:
         self._best: tuple[StepPlan, Figures] | None = None  # of the plans that have kept the caps
         self._update_room = 0.0
         self._checked_plans, self._is_settled, self._noted = 0, False, set[str]()
-        self._training, self._fallbacks, self._profiles = Training(), Fallbacks(), 1
+        self._history, self._fallbacks, self._profiles = TrainingHistory(), Fallbacks(), 1
 
     @property
     def saving(self) -> float:
@@ -133,7 +133,7 @@ class PlannedStep:
         return self._limit() - torch.cuda.memory_allocated(self._model.device)
 
     def _instruct(self, size: int, has_gradients: bool) -> Instructions:
-        if self._training.add_weights(self._model.trainable_weights()):
+        if self._history.add_weights(self._model.trainable_weights()):
             self._profile_again()
         has_grown = size > self.profiler.size
         self.profiler.size = max(size, self.profiler.size)
@@ -168,11 +168,11 @@ class PlannedStep:
         if not (instructions := call.instructions):
             return
         if not self.profiler.has_begun:  # The call may have brought further models.
-            self._training.add_weights(self._model.trainable_weights())
-        if self._training.add_blocks(call.trained_blocks) and self._profile_again():
+            self._history.add_weights(self._model.trainable_weights())
+        if self._history.add_blocks(call.trained_blocks) and self._profile_again():
             return
         self.profiler.count(call.has_updated)
-        if self._training.has_skipped:
+        if self._history.has_skipped:
             return
         if self.plan and self._is_outdated(call.stages):
             self._late.clear()
@@ -224,7 +224,7 @@ class PlannedStep:
         assert self._profile
         planner, plain = StepPlanner(self._profile), (self._profile.plain_seconds, self._profile.plain_bytes)
         memory, problem = round(limit) if (limit := self._limit()) < plain[1] else self._max_memory, ""
-        excess = self._excess + self._profile.skipped_bytes(self._training.blocks.total())
+        excess = self._excess + self._profile.skipped_bytes(self._history.blocks.total())
         try:
             plan = planner.plan(self._max_overhead, memory, self._late, excess)
         except UnreachableError as error:
@@ -248,7 +248,7 @@ class PlannedStep:
     def _adopt(self, plan: StepPlan, figures: Figures) -> None:
         assert self._profile
         self.plan, self._figures, self._checks, self._is_settled = plan, figures, [], plan.is_plain
-        skipped = self._training.blocks.keys() - set(self._profile.call.trained_blocks())
+        skipped = self._history.blocks.keys() - set(self._profile.call.trained_blocks())
         self._modes = {} if plan.is_plain else {**plan.modes, **dict.fromkeys(skipped, COMPILED)}
         # Streamed chunks must come often, so then the resident ones stay small too.
         room = plan.peak_bytes - plan.pool_bytes - self._profile.update.peak_bytes
